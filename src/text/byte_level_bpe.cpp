@@ -72,7 +72,24 @@ class ByteLevelBpe final : public Tokenizer {
   }
 
   int64_t vocabulary_size() const override { return std::ssize(spellings_); }
-  std::optional<int32_t> end_token() const override { return bpe_.end_token; }
+  std::optional<int32_t> id_of(std::string_view spelling) const override {
+    const auto found = std::ranges::find(spellings_, spelling);
+    if (found == spellings_.end()) return std::nullopt;
+    return found - spellings_.begin();
+  }
+  std::optional<int32_t> find_token(TokenRole role) const override {
+    return role <= TokenRole::sep ? bpe_.end_token : std::nullopt;
+  }
+  int32_t token(TokenRole role, std::string_view needed_by) const override {
+    if (const auto id = find_token(role)) return *id;
+    throw InputError("the tokenizer lacks a special token that {} needs", needed_by);
+  }
+  bool is_special(int32_t id) const override { return id == bpe_.end_token; }
+  int32_t add_token(const std::string& spelling) override {
+    if (const auto id = id_of(spelling)) return *id;
+    throw InputError("cannot add {} to this tokenizer", excerpt(spelling));
+  }
+  const std::string& chat_template() const override { return chat_template_; }
   void save(const fs::path& folder) const override { bpe_.save(folder); }
 
   // Shards record this, so what goes into it is part of their format.
@@ -126,6 +143,7 @@ class ByteLevelBpe final : public Tokenizer {
   }
 
   BpeDefinition bpe_;
+  std::string chat_template_;
   Merges merges_;
   AddedTokens added_;
   std::array<int32_t, 256> byte_ids_{};

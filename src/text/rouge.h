@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+// Scoring and choosing summaries. A text is given as its sentences.
+namespace lockstep {
+
+using Sentences = std::span<const std::string>;
+
+// F1, from 0 to 1, as the package rouge-score gives it with use_stemmer.
+struct Rouge {
+  double one = 0;
+  double two = 0;
+  double l = 0;
+  double l_sum = 0;
+};
+
+Rouge rouge(Sentences summary, Sentences reference);
+
+// 1 for each sentence of an oracle summary and 0 for the others. As in BertSum, it adds the
+// sentence that most raises ROUGE-1 + ROUGE-2, until none does or it has `most`.
+std::vector<int> greedy_rouge_labels(Sentences document, Sentences reference, int most = 3);
+
+// Up to `most` sentences, by falling score, passing over any that shares three words in a row with
+// one already taken. Sentences after the last score are left out.
+std::vector<size_t> pick_with_trigram_blocking(Sentences document, std::span<const float> scores,
+                                               int most = 3);
+
+}  // namespace lockstep
