@@ -4,18 +4,10 @@
 #include <memory>
 #include <vector>
 
+#include "data/example.h"
 #include "io/files.h"
 
 namespace lockstep {
-
-inline constexpr int32_t no_label = -100;
-
-// One row of a shard. It may have no tokens.
-struct Example {
-  std::vector<int32_t> tokens;
-  std::vector<int32_t> labels;    // not shifted; empty if the shard has none
-  std::vector<int32_t> type_ids;  // empty if the shard has none
-};
 
 // What a row may hold.
 struct RowLimits {
