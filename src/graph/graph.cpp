@@ -100,19 +100,52 @@ Value Graph::input(const std::string& name, Rows rows) {
 }
 
 Value Graph::parameter(const std::string& name, std::vector<int64_t> shape, Init init,
-                       int64_t stored_rows) {
+                       int64_t padded) {
   if (named_.contains(name)) return find(name);
-  const int64_t rows = shape.size() == 2 ? std::max(shape.front(), stored_rows) : 1;
-  const Value value = declare({name, settings_.dtype, rows, shape.back(), Storage::view});
-  const Value gradient = add_value({name + ".grad", DType::f32, rows, shape.back(), Storage::view});
-  parameters_.push_back({name, std::move(shape), init, block_, value, gradient});
-  gradients_[value.id] = gradient;
+  const bool flat = shape.size() == 1;
+  Parameter parameter{name, std::move(shape), init, block_};
+  const int64_t length = std::max(parameter.shape.front(), padded);
+  const int64_t rows = flat ? 1 : length;
+  const int64_t cols = flat ? length : parameter.count() / parameter.shape.front();
+  parameter.flat = flat;
+  parameter.value = declare({name, settings_.dtype, rows, cols, Storage::view});
+  parameter.gradient = add_value({name + ".grad", DType::f32, rows, cols, Storage::view});
+  gradients_[parameter.value.id] = parameter.gradient;
+  return parameters_.emplace_back(std::move(parameter)).value;
+}
+
+Value Graph::flat_parameter(const std::string& name, const std::vector<int64_t>& shape, Init init) {
+  if (named_.contains(name)) return find(name);
+  const Value value = parameter(name, {Parameter{.shape = shape}.count()}, init);
+  parameters_.back().shape = shape;
   return value;
 }
 
+Value Graph::join(const std::string& name, const std::vector<Value>& parts) {
+  if (parts.size() == 1) return parts.front();
+  if (named_.contains(name)) return find(name);
+  const auto parameter_of = [&](Value part) -> Parameter& {
+    return *std::ranges::find(parameters_, part, &Parameter::value);
+  };
+  int64_t count = 0;
+  for (const Value part : parts) count += largest(part).count();
+  const int64_t cols = parameter_of(parts.front()).flat ? count : (*this)[parts.front()].cols;
+  const Value whole = declare({name, settings_.dtype, count / cols, cols, Storage::view});
+  gradients_[whole.id] = add_value({name + ".grad", DType::f32, count / cols, cols, Storage::view});
+  for (const Value part : parts) {
+    parameter_of(part).whole = whole;
+    parameter_of(part).follows = part != parts.front();
+  }
+  wholes_[parts.front().id] = whole;
+  wholes_[gradient_of(parts.front()).id] = gradient_of(whole);
+  return whole;
+}
+
 void Graph::place(Value view, Value base, int64_t offset) {
-  values_[view.id].base = owner(base);
-  values_[view.id].offset = (*this)[base].offset + offset;
+  for (const Value value : {view, wholes_.contains(view.id) ? wholes_[view.id] : view}) {
+    values_[value.id].base = owner(base);
+    values_[value.id].offset = (*this)[base].offset + offset;
+  }
 }
 
 Value Graph::owner(Value value) const {

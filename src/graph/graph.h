@@ -44,9 +44,16 @@ class Graph {
   // These give the same value for the same name.
   Value declare(const ValueInfo& info);
   Value input(const std::string& name, Rows rows);  // one int32 a row
-  // `stored_rows`, if given, pads a matrix. Where it lies is left to the plan.
+  // A vector is one row, and [a, b, c] is a matrix [a, b * c]. `padded`, if given, lengthens the
+  // first dimension with zeros. Where it lies is left to the plan.
   Value parameter(const std::string& name, std::vector<int64_t> shape, Init init,
-                  int64_t stored_rows = 0);
+                  int64_t padded = 0);
+  // One row, whatever its shape in files.
+  Value flat_parameter(const std::string& name, const std::vector<int64_t>& shape, Init init);
+  // Matrices of one width, or vectors, end to end: so files keep q, k and v apart, and one GEMM
+  // serves them. No other parameter of their kind may have been declared between them.
+  Value join(const std::string& name, const std::vector<Value>& parts);
+
   void place(Value view, Value base, int64_t offset);
 
   const ValueInfo& operator[](Value value) const { return values_[value.id]; }
@@ -67,6 +74,7 @@ class Graph {
   std::map<std::string, Value> named_;
   std::vector<Parameter> parameters_;
   std::map<int, Value> gradients_;
+  std::map<int, Value> wholes_;  // by their first parts, with which they are placed
 
   Nodes recording_;
   Mode mode_ = Mode::evaluating;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,10 +23,22 @@ struct Value {
 enum class Extent {
   tokens,
   typed_tokens,  // all the tokens, or 0 when the data has no token types
-  targets,       // tokens that have a label
+  targets,       // rows that have a label
   boundaries,    // sequences + 1
   longest,       // tokens in the longest sequence
-  context,       // when generating: the tokens so far, the new ones included
+
+  // For a second stream of rows: a decoder's tokens, or a query for each target.
+  queries,
+  longest_query,       // the most of them in one example
+  both_streams,        // tokens + queries
+  distances,           // between two positions of a sequence, in either direction
+  example_boundaries,  // examples + 1, where an example has several sequences
+  longest_example,     // its tokens, in all of them
+
+  // When generating.
+  predictions,  // rows whose scores the host reads
+  memory,       // the encoder's tokens, though only the first run feeds them
+  context,      // the tokens so far, the new ones included
 };
 
 class Sizes {
@@ -76,16 +89,20 @@ struct Init {
   float deviation = 0;
 };
 
+// One tensor of a model's files.
 struct Parameter {
   std::string name;            // as transformers has it
-  std::vector<int64_t> shape;  // in files; in memory, a matrix may have further rows of zeros
+  std::vector<int64_t> shape;  // in files; in memory, zeros may follow
   Init init;
   int block = 0;
   Value value;
   Value gradient;
+  bool flat = false;     // a bias or a norm's weight, whatever its shape; it does not decay
+  Value whole;           // what Graph::join made it a part of, if anything
+  bool follows = false;  // a part but not the first, so no gap may come before it
 
-  int64_t count() const { return shape.front() * (is_matrix() ? shape.back() : 1); }
-  bool is_matrix() const { return shape.size() == 2; }
+  int64_t count() const { return std::reduce(shape.begin(), shape.end(), 1L, std::multiplies{}); }
+  bool is_matrix() const { return !flat; }
 };
 
 }  // namespace lockstep

@@ -88,7 +88,8 @@ void require_writers(const Graph& graph, const Nodes& nodes) {
     for (const Value value : node.reads) touched.insert(value.id);
   }
   for (const Parameter& parameter : graph.parameters()) {
-    if (!touched.contains(parameter.gradient.id)) {
+    const Value used = parameter.whole ? parameter.whole : parameter.value;
+    if (!touched.contains(graph.gradient_of(used).id)) {
       throw RunError("the loss does not depend on {}", parameter.name);
     }
   }

@@ -17,7 +17,8 @@ Unit arrange(const Graph& graph, int block, const PlanRequest& request, const St
     for (int i = 0; i < std::ssize(graph.parameters()); ++i) {
       const Parameter& parameter = graph.parameters()[i];
       if (parameter.block != block || parameter.is_matrix() != decays) continue;
-      unit.slots.push_back({i, {unit.count, graph.largest(parameter.value).count()}});
+      const int64_t first = parameter.follows ? unit.slots.back().range.end() : unit.count;
+      unit.slots.push_back({i, {first, graph.largest(parameter.value).count()}});
       unit.count = round_up(unit.slots.back().range.end(), alignment);
     }
     if (decays) unit.decayed = unit.count;
