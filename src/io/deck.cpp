@@ -87,8 +87,8 @@ class DeckReader {
 
   void set(const std::string& name, const Yaml& value) {
     const auto in_section = [&](const DeckKey& key) { return section_of(key.name) == name; };
-    if (section_of(name) == "lora") {
-      if (value.kind != Kind::null) throw InputError("{}: lora is not implemented", value.place);
+    if (name == "lora" && value.items.empty() && value.kind != Kind::scalar) {
+      set_lora_as_a_whole(value);
     } else if (name == config_key) {
       set_config(value);
     } else if (name.starts_with(config_prefix)) {
@@ -104,6 +104,13 @@ class DeckReader {
       throw InputError("{}: {}: expected keys such as {}{}", value.place, name,
                        std::ranges::find_if(keys_, in_section)->name, hint_for(value.text));
     }
+  }
+
+  void set_lora_as_a_whole(const Yaml& value) {
+    if (value.kind != Kind::null) throw InputError("{}: lora: it needs a rank", value.place);
+    const auto is_lora = [](const auto& entry) { return section_of(entry.first) == "lora"; };
+    std::erase_if(values_, is_lora);
+    std::erase_if(deck_.origins, is_lora);
   }
 
   void set_config(const Yaml& value) {
@@ -176,6 +183,23 @@ class DeckReader {
   std::map<std::string, Yaml, std::less<>> values_;
 };
 
+// A setting that would do nothing is a mistake. Defaults pass, since a resolved deck has every key.
+void refuse_idle_keys(const Deck& deck) {
+  for (const Setting& setting : settings_of(deck)) {
+    const std::string_view section = section_of(setting.key);
+    const bool is_set = setting.value != setting.fallback;
+    if (is_set && is_task(section) && section != deck.task) {
+      throw InputError("{}: it is for task {}, but the task is {}", deck.where(setting.key),
+                       section, deck.task);
+    }
+    const bool is_meant =
+        is_set || (deck.origins.contains(setting.key) && !deck.origins.contains("lora.rank"));
+    if (section == "lora" && is_meant && !deck.lora.rank) {
+      throw InputError("{}: it needs lora.rank", deck.where(setting.key));
+    }
+  }
+}
+
 // What one key cannot decide alone.
 void complete(Deck& deck) {
   if (deck.model.from.empty() && deck.model.config == "{}") {
@@ -186,6 +210,8 @@ void complete(Deck& deck) {
     throw InputError("{}: {} is below loss_scale.min, {}", deck.where("loss_scale.initial"),
                      deck.loss_scale.initial, deck.loss_scale.min);
   }
+  refuse_idle_keys(deck);
+  deck.data.format = lower_case(deck.data.format);
   if (lower_case(deck.model.tokenizer) == "bytes") deck.model.tokenizer = "bytes";
   if (deck.optimizer.clip == 0.0) deck.optimizer.clip.reset();
   if (deck.output.empty()) deck.output = "runs" / fs::path(deck.file).stem();
@@ -226,7 +252,11 @@ std::vector<Setting> settings_of(const Deck& deck) {
   Deck copy = deck;
   std::vector<Setting> settings;
   for (const DeckKey& key : deck_keys(copy)) {
-    settings.push_back({std::string(key.name), spell(key), defines_run(key.name)});
+    Setting& setting =
+        settings.emplace_back(Setting{std::string(key.name), spell(key), defines_run(key.name)});
+    if (key.fallback.empty()) continue;
+    assign(key, parse_yaml(key.fallback, deck.file, false));
+    setting.fallback = spell(key);
   }
   return settings;
 }

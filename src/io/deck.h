@@ -20,6 +20,7 @@ struct Deck {
     std::string from;
     std::string config;  // a JSON object, "{}" by default
     std::string tokenizer;
+    std::vector<std::string> add_tokens;
     std::optional<double> dropout;
   } model;
   struct {
@@ -27,7 +28,41 @@ struct Deck {
     std::vector<std::string> valid;
     std::optional<int64_t> max_length;
     bool shuffle{};
+    std::string format;
+    bool skip_bad{};
+    std::vector<double> weights;
   } data;
+  struct {
+    std::string layout;  // auto, roles or eos
+    int64_t history{};
+    std::optional<int64_t> turn_length;
+    bool turn_types{};
+  } dialogue;
+  struct {
+    double rate{};
+    bool line_by_line{};
+    std::optional<int64_t> mask_id;
+  } masked_lm;
+  struct {
+    int64_t sentences{};
+  } extractive;
+  struct {
+    int64_t passages{};
+    int64_t answer_length{};
+  } fusion_qa;
+  struct {
+    std::string layout;  // auto, chatml, llama3 or custom
+    std::string start;
+    std::string system;
+    std::string user;
+    std::string assistant;
+  } chat;
+  struct {
+    std::optional<int64_t> rank;  // absent without LoRA
+    double alpha{};
+    double dropout{};
+    std::vector<std::string> targets;
+  } lora;
   struct {
     int64_t size{};
     std::optional<int64_t> micro_tokens;
@@ -39,10 +74,12 @@ struct Deck {
     double eps{};
     double weight_decay{};
     std::optional<double> clip;  // positive, or absent: a deck's 0 means no clipping too
+    double momentum{};
   } optimizer;
   struct {
-    std::string name;  // constant, linear, cosine, noam or wsd
+    std::string name;  // constant, linear, cosine, noam, noamwd or wsd
     int64_t warmup_steps{};
+    double warmup_fraction{};
     double min_ratio{};
     double decay_fraction{};
   } schedule;
@@ -58,6 +95,8 @@ struct Deck {
     bool keep_best{};
     std::optional<int64_t> patience;
     std::optional<double> time_limit;  // seconds
+    bool profile{};
+    int64_t profile_steps{};
   } train;
   std::string device;     // auto, cpu or cuda
   std::string precision;  // auto, fp32, bf16 or fp16
@@ -106,8 +145,9 @@ std::string to_yaml(const Deck& deck);
 
 struct Setting {
   std::string key;
-  std::string value;  // one line of YAML, the same for equal values however they were spelled
-  bool defines_run;   // if so, a resume must not change it
+  std::string value;     // one line of YAML, the same for equal values however they were spelled
+  bool defines_run;      // if so, a resume must not change it
+  std::string fallback;  // the default, spelled likewise
 };
 // All keys, always in the same order.
 std::vector<Setting> settings_of(const Deck& deck);

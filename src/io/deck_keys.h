@@ -10,7 +10,7 @@ namespace lockstep {
 
 // What a key accepts, beyond what the type of its field says.
 struct Rule {
-  enum class Form { plain, choice, implemented, bytes, duration, json };
+  enum class Form { plain, verbatim, choice, implemented, bytes, duration, json };
   static constexpr double endless = std::numeric_limits<double>::infinity();
 
   Form form = Form::plain;
@@ -22,9 +22,9 @@ struct Rule {
 };
 
 struct DeckKey {
-  using Field =
-      std::variant<std::string*, std::vector<std::string>*, bool*, int64_t*, double*,
-                   std::optional<int64_t>*, std::optional<double>*, std::pair<double, double>*>;
+  using Field = std::variant<std::string*, std::vector<std::string>*, bool*, int64_t*, double*,
+                             std::optional<int64_t>*, std::optional<double>*,
+                             std::pair<double, double>*, std::vector<double>*>;
 
   std::string_view name;
   Field field;
@@ -35,6 +35,8 @@ struct DeckKey {
 
 // Every key, bound to its field in `deck`.
 std::vector<DeckKey> deck_keys(Deck& deck);
+// Whether a section holds the options of the task of that name.
+bool is_task(std::string_view section);
 bool defines_run(std::string_view key);
 
 // "a whole number, at least 1"

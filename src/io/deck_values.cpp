@@ -13,7 +13,8 @@ namespace {
 using Form = Rule::Form;
 using Kind = Yaml::Kind;
 using Pair = std::pair<double, double>;
-using Paths = std::vector<std::string>;
+using Texts = std::vector<std::string>;
+using Numbers = std::vector<double>;
 
 // Describing
 
@@ -27,12 +28,16 @@ std::string range_of(const Rule& rule) {
 std::string kind_of(const Rule& rule, const std::string* /*field*/) {
   if (rule.form == Form::json) return "a map";
   if (rule.form == Form::plain) return "a name";
+  if (rule.form == Form::verbatim) return "a text";
   const size_t last = rule.choices.rfind(", ");
   if (last == std::string_view::npos) return std::string(rule.choices);
   return fmt::format("{} or {}", rule.choices.substr(0, last), rule.choices.substr(last + 2));
 }
-std::string kind_of(const Rule& /*rule*/, const Paths* /*field*/) {
-  return "a path or a list of paths";
+std::string kind_of(const Rule& rule, const Texts* /*field*/) {
+  return rule.form == Form::verbatim ? "a list of texts" : "a path or a list of paths";
+}
+std::string kind_of(const Rule& rule, const Numbers* /*field*/) {
+  return "a list of numbers" + range_of(rule);
 }
 std::string kind_of(const Rule& /*rule*/, const bool* /*field*/) { return "true or false"; }
 std::string kind_of(const Rule& rule, const int64_t* /*field*/) {
@@ -92,15 +97,15 @@ bool read(const Rule& rule, const Yaml& value, std::string& field) {
     field = value.kind == Kind::map ? as_json(value) : "{}";
     return value.kind == Kind::map || value.kind == Kind::null;
   }
-  if (rule.form != Form::plain) {
+  if (!rule.choices.empty()) {
     field = lower_case(value.text);
     return is_choice(field, rule.choices);
   }
-  field = with_home_expanded(value.text);
+  field = rule.form == Form::verbatim ? value.text : with_home_expanded(value.text);
   return value.kind == Kind::null || (!field.empty() && field.find('\0') == std::string::npos);
 }
 
-bool read(const Rule& rule, const Yaml& value, Paths& field) {
+bool read(const Rule& rule, const Yaml& value, Texts& field) {
   field.clear();
   if (value.kind == Kind::scalar) return read(rule, value, field.emplace_back());
   for (const Yaml& item : value.items) {
@@ -132,6 +137,14 @@ bool read(const Rule& rule, const Yaml& value, Pair& field) {
          read(rule, value.items[0], field.first) && read(rule, value.items[1], field.second);
 }
 
+bool read(const Rule& rule, const Yaml& value, Numbers& field) {
+  field.clear();
+  for (const Yaml& item : value.items) {
+    if (!read(rule, item, field.emplace_back())) return false;
+  }
+  return value.kind == Kind::list || value.kind == Kind::null;
+}
+
 template <class T>
 bool read(const Rule& rule, const Yaml& value, std::optional<T>& field) {
   field.reset();
@@ -140,11 +153,13 @@ bool read(const Rule& rule, const Yaml& value, std::optional<T>& field) {
 
 // Writing
 
+std::string nothing(const DeckKey& key) { return key.fallback == "auto" ? "auto" : "null"; }
+
 std::string text_of(const DeckKey& key, const std::string& field) {
-  if (key.rule.form != Form::plain) return field;
-  return field.empty() ? "null" : quote(field);
+  if (key.rule.form == Form::json || !key.rule.choices.empty()) return field;
+  return field.empty() ? nothing(key) : quote(field);
 }
-std::string text_of(const DeckKey& /*key*/, const Paths& field) {
+std::string text_of(const DeckKey& /*key*/, const Texts& field) {
   std::string list;
   for (const std::string& path : field) list += (list.empty() ? "" : ", ") + quote(path);
   return field.empty() ? "null" : field.size() == 1 ? list : "[" + list + "]";
@@ -161,10 +176,14 @@ std::string text_of(const DeckKey& /*key*/, double field) {
 std::string text_of(const DeckKey& key, const Pair& field) {
   return fmt::format("[{}, {}]", text_of(key, field.first), text_of(key, field.second));
 }
+std::string text_of(const DeckKey& key, const Numbers& field) {
+  std::string list;
+  for (const double number : field) list += (list.empty() ? "" : ", ") + text_of(key, number);
+  return field.empty() ? "null" : "[" + list + "]";
+}
 template <class T>
 std::string text_of(const DeckKey& key, const std::optional<T>& field) {
-  if (field) return text_of(key, *field);
-  return key.fallback == "auto" ? "auto" : "null";
+  return field ? text_of(key, *field) : nothing(key);
 }
 
 std::string shown(const Yaml& value) {

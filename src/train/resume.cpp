@@ -37,8 +37,13 @@ std::vector<Fact> define_run(const Deck& deck, const ModelSource& model, uint64_
 
 void require_same_run(const Deck& deck, const std::vector<Fact>& definition,
                       const Checkpoint& checkpoint) {
-  // A key that is newer than the checkpoint has nothing to be compared with.
-  for (const Fact& then : checkpoint.manifest().definition) {
+  // A key that is newer than the checkpoint had its default, in effect.
+  std::vector<Fact> saved = checkpoint.manifest().definition;
+  for (const Setting& setting : settings_of(deck)) {
+    if (std::ranges::count(saved, setting.key, &Fact::name) > 0) continue;
+    saved.push_back({setting.key, setting.fallback});
+  }
+  for (const Fact& then : saved) {
     const auto now = std::ranges::find(definition, then.name, &Fact::name);
     if (now == definition.end() || now->value == then.value) continue;
     const std::string key = then.name.substr(0, then.name.find(content_suffix));

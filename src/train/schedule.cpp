@@ -18,13 +18,15 @@ double learning_rate(const Deck& deck, int64_t updates, int64_t steps, int64_t m
   const double lr = deck.optimizer.lr;
   const auto done = static_cast<double>(updates);
   const auto end = static_cast<double>(steps);
-  const auto warmup = static_cast<double>(schedule.warmup_steps);
+  const double warmup = std::max(static_cast<double>(schedule.warmup_steps),
+                                 std::ceil(end * schedule.warmup_fraction));
 
-  if (schedule.name == "noam") {
+  if (schedule.name.starts_with("noam")) {
     // As in DialoGPT's and its relatives' recipes, whose rates carry over unchanged.
     const double t = done + 1;
     const double shape = t < warmup ? t * std::pow(warmup, -1.5) : 1 / std::sqrt(t);
-    return lr * 1e4 * shape / std::sqrt(static_cast<double>(model_width));
+    const double halvings = schedule.name == "noamwd" ? std::floor((t + 500) / 1000) : 0;
+    return lr * 1e4 * shape * std::exp2(-halvings) / std::sqrt(static_cast<double>(model_width));
   }
   if (done < warmup) return lr * done / warmup;
   if (schedule.name == "constant") return lr;

@@ -43,6 +43,9 @@ TEST(Deck, ReadsValuesAsPeopleSpellThem) {
       {"data.shuffle=No", "false"},
       {"data.train=*.txt", "\"*.txt\""},
       {"data.train=[a b, 'c\"']", R"(["a b", "c\""])"},
+      {"data.weights=[3, .5]", "[3, 0.5]"},
+      {"data.format=Auto", "auto"},
+      {"model.add_tokens=['~/a', <b>]", R"(["~/a", "<b>"])"},
       {"batch.micro_tokens=AUTO", "auto"},
       {"memory.limit=8GiB", "8589934592"},
       {"memory.limit=1.5 GB", "1500000000"},
@@ -75,6 +78,11 @@ TEST(Deck, OverridesMergeIntoTheFileAndKeepTheirOrigins) {
   EXPECT_EQ(deck.where("device"), "in/a.yaml: device");
   EXPECT_EQ(deck_with("model.config: {a: 1}\n", {"model.config={b: 2}"}).model.config,
             R"({"b": 2})");
+}
+
+TEST(Deck, NullTurnsLoraOff) {
+  EXPECT_EQ(deck_with("lora: {rank: 8, alpha: 4}\n").lora.rank, 8);
+  EXPECT_FALSE(deck_with("lora: {rank: 8, alpha: 4}\n", {"lora=null"}).lora.rank);
 }
 
 TEST(Deck, ExpandsHome) {
@@ -114,7 +122,10 @@ TEST(Deck, NamesTheLineAndTheCause) {
       {"optimizer: {lr: inf}", "but found 'inf'"},
       {"optimizer: {betas: [0.9, 1]}", "a list of two numbers, at least 0 and below 1"},
       {"optimizer: {name: lamb}", "optimizer.name: 'lamb' is not implemented"},
-      {"lora: {rank: 8}", "line 3: lora is not implemented"},
+      {"lora: {alpha: 16}", "line 3: lora.alpha: it needs lora.rank"},
+      {"lora: {}", "line 3: lora: it needs a rank"},
+      {"masked_lm: {rate: 0.2}", "line 3: masked_lm.rate: it is for task masked_lm"},
+      {"data: {weights: [1, 0]}", "expected a list of numbers, above 0"},
       {"device: gpu", "expected auto, cpu or cuda, but found 'gpu'"},
       {"train: {time_limit: 1:30}", "expected a time"},
       {"memory: {limit: 8 bananas}", "expected a size"},
@@ -135,8 +146,8 @@ TEST(Deck, NamesTheLineAndTheCause) {
   for (const auto& fault : faults) {
     EXPECT_THAT(error_of([&] { deck_with(fault.first + "\n"); }), HasSubstr(fault.second));
   }
-  EXPECT_THAT(error_of([] { deck_with("", {"task=chat"}); }),
-              HasSubstr("command line: task: 'chat' is not implemented"));
+  EXPECT_THAT(error_of([] { deck_with("", {"task=poems"}); }),
+              HasSubstr("command line: task: 'poems' is not implemented"));
   EXPECT_THAT(error_of([] { deck_with("", {"batch.size"}); }), HasSubstr("expected key=value"));
   EXPECT_THAT(error_of([] { deck_with("", {"model.from=null"}); }), HasSubstr("from: missing"));
   EXPECT_THAT(error_of([] { parse_deck("model: {from: a}", "a"); }), HasSubstr("task: missing"));
@@ -162,8 +173,8 @@ TEST(Deck, KnowsWhatDefinesARun) {
   for (const Setting& setting : settings_of(deck_with(""))) {
     if (setting.defines_run) defining.insert(setting.key);
   }
-  for (const char* key :
-       {"task", "model.config", "data.train", "batch.size", "optimizer.lr", "train.seed"}) {
+  for (const char* key : {"task", "model.config", "data.train", "batch.size", "optimizer.lr",
+                          "train.seed", "lora.rank", "dialogue.history"}) {
     EXPECT_TRUE(defining.contains(key)) << key;
   }
   for (const char* key : {"batch.micro_tokens", "train.steps", "memory.zero", "device"}) {
