@@ -46,6 +46,14 @@ Nodes Graph::record(Mode mode, const std::function<void()>& build) {
   return std::exchange(recording_, {});
 }
 
+Nodes Graph::rewrite(Nodes nodes, const std::function<void(Node&)>& edit) {
+  for (Node& node : nodes) {
+    in_block(node.block, [&] { edit(node); });
+    recording_.push_back(std::move(node));
+  }
+  return std::exchange(recording_, {});
+}
+
 void Graph::in_block(int block, const std::function<void()>& build) {
   block_ = block;
   build();

@@ -27,6 +27,8 @@ class Graph {
 
   // The nodes that `build` adds.
   Nodes record(Mode mode, const std::function<void()>& build);
+  // Goes through the latest recording again. `edit` may change each node, and add others before it.
+  Nodes rewrite(Nodes nodes, const std::function<void(Node&)>& edit);
   Mode mode() const { return mode_; }
   // Nodes and parameters that `build` adds belong to the block: the unit of recomputation, of
   // gradient reduction and of gathering weights.

@@ -56,6 +56,7 @@ class Rows {
   Rows(int64_t count) : count_(count) {}
   Rows(Extent extent) : extent_(extent) {}
   int64_t in(const Sizes& sizes) const { return extent_ ? sizes[*extent_] : count_; }
+  bool operator==(const Rows&) const = default;
 
  private:
   int64_t count_ = 0;

@@ -73,6 +73,16 @@ std::string ModelConfig::text(std::string_view key, std::optional<std::string> f
   return value != nullptr ? value->get<std::string>() : std::move(fallback).value_or("");
 }
 
+ModelConfig ModelConfig::section(std::string_view key) const {
+  const Json* value =
+      find(key, true, "an object", [](const Json& json) { return json.is_object(); });
+  return {value != nullptr ? json_text(*value) : "{}", where(key)};
+}
+
+bool ModelConfig::empty() const { return json_->empty(); }
+
+std::string ModelConfig::json(std::string_view key) const { return json_text(member(*json_, key)); }
+
 std::string ModelConfig::where(std::string_view key) const {
   const auto found = deck_places_.find(key);
   return found != deck_places_.end() ? found->second : fmt::format("{}: {}", origin_, key);

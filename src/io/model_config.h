@@ -28,6 +28,11 @@ class ModelConfig {
   double number(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, std::optional<bool> fallback = {}) const;
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  // An object inside it, which is empty if absent.
+  ModelConfig section(std::string_view key) const;
+  bool empty() const;
+  // Any value, on one line; "null" if absent.
+  std::string json(std::string_view key) const;
   // The start of an error about a key: "gpt2/config.json: n_head", or its place in the deck.
   std::string where(std::string_view key) const;
   // The keys that the deck set, for a model to refuse those it does not know.
