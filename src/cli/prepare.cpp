@@ -19,9 +19,12 @@ ExitCode prepare(World& world, const Deck& deck) {
     const fs::path folder = corpus.shard_folder(deck.output, split);
     if (world.rank() != 0) continue;
     print(fmt::format(R"({{"event":"prepare","data":"{}","examples":{},"tokens":{},"targets":{},)"
-                      R"("longest":{},"digest":"{:016x}","folder":{}}})",
+                      R"("longest":{},"cut":{},"dropped":{},"skipped":{},)"
+                      R"("digest":"{:016x}","folder":{}}})",
                       split, summary.examples, summary.tokens, summary.targets, summary.longest,
-                      summary.digest, folder.empty() ? "null" : quote(folder.string())));
+                      summary.losses.cut.count, summary.losses.dropped.count,
+                      summary.losses.skipped.count, summary.digest,
+                      folder.empty() ? "null" : quote(folder.string())));
   }
   return ExitCode::done;
 }

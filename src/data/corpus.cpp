@@ -1,6 +1,7 @@
 #include "data/corpus.h"
 
 #include <algorithm>
+#include <set>
 
 #include "comm/copies.h"
 #include "core/log.h"
@@ -17,11 +18,6 @@ struct CheckedShards {
 
 namespace {
 
-bool names_a_tokenizer(const CorpusRequest& request) {
-  return request.tokenizer == "bytes" ||
-         (!request.tokenizer.empty() && has_tokenizer(request.tokenizer));
-}
-
 // Ids of another tokenizer are in range, and train without any sign of trouble.
 void check_tokenizers(const std::vector<Shard>& shards, const CorpusRequest& request) {
   std::optional<uint64_t> expected;
@@ -29,9 +25,8 @@ void check_tokenizers(const std::vector<Shard>& shards, const CorpusRequest& req
   for (const Shard& shard : shards) {
     if (!shard.layout.tokenizer) continue;
     if (!expected) {
-      const bool has_own = names_a_tokenizer(request);
-      expected = has_own ? load_tokenizer(request.tokenizer)->digest() : shard.layout.tokenizer;
-      owner = has_own ? request.tokenizer : shard.path.string();
+      expected = request.tokenizer ? request.tokenizer().digest() : shard.layout.tokenizer;
+      owner = request.tokenizer ? request.tokenizer_name : shard.path.string();
     }
     if (shard.layout.tokenizer != expected) {
       throw InputError("{}: was prepared with another tokenizer than that of {}; prepare it again",
@@ -41,15 +36,26 @@ void check_tokenizers(const std::vector<Shard>& shards, const CorpusRequest& req
 }
 
 CheckedShards check(World& world, std::vector<Shard> shards, const CorpusRequest& request) {
-  const DataSummary summary = scan(world, shards, request.limits);
+  DataSummary summary = scan(world, shards, request.limits);
   if (summary.targets == 0) {
     throw SharedError(
         ExitCode::bad_input,
-        fmt::format("{}: {}{}: no targets: none of the {} rows has a label after its first token",
+        fmt::format("{}: {}{}: no targets: none of its {} examples has a label that counts",
                     request.where, request.sources[0], request.sources.size() > 1 ? ", ..." : "",
                     summary.examples));
   }
-  return {std::move(shards), summary};
+  return {std::move(shards), std::move(summary)};
+}
+
+// A format that was recognised wrongly should be seen.
+std::string describe(const Preparation& raw) {
+  std::set<std::string> names;
+  std::string text;
+  for (const Piece& piece : raw.pieces) {
+    const std::string& name = raw.format_of(piece[0]).name;
+    if (names.insert(name).second) text += (text.empty() ? "the format " : " and ") + name;
+  }
+  return text;
 }
 
 }  // namespace
@@ -71,19 +77,23 @@ Corpus::Corpus(World& world, CorpusRequest request)
     findings_->digest = findings_->given.summary.digest;
     return;
   }
-  Preparation raw{
-      .files = files, .max_length = request_.limits.max_length, .threads = request_.threads};
+  Preparation raw{.recipe = request_.recipe,
+                  .max_length = request_.limits.max_length,
+                  .has_passages = request_.limits.has_passages,
+                  .threads = request_.threads};
   world.together([&] {
-    if (!names_a_tokenizer(request_)) {
+    if (!request_.tokenizer) {
       throw InputError(
           "{}: {} is raw text and {} has no tokenizer; set model.tokenizer to a folder, a "
           "hub name or bytes",
           request_.where, files[0].string(),
-          request_.tokenizer.empty() ? "the model" : request_.tokenizer);
+          request_.tokenizer_name.empty() ? "the model" : request_.tokenizer_name);
     }
-    raw.tokenizer = load_tokenizer(request_.tokenizer);
+    raw.tokenizer = &request_.tokenizer();
+    raw.formats = request_.formats();
   });
-  raw.pieces = survey(world, files, request_.piece_bytes);
+  for (const fs::path& file : files) raw.files.push_back({file, file, raw.formats.skip_bad});
+  raw.pieces = survey(world, raw.files, raw.formats, request_.piece_bytes);
   findings_->digest = raw.digest();
   findings_->raw = std::move(raw);
 }
@@ -104,9 +114,14 @@ Dataset Corpus::open(const fs::path& output, const std::string& name) const {
 
   const fs::path folder = shard_folder(output, name);
   const auto open_prepared = [&] {
-    auto [shards, summary] =
-        check(world_, read_layouts(world_, prepared_shards(world_, folder)), request_);
-    return Dataset(std::move(shards), request_.limits, summary);
+    const auto [files, losses] = Prepared::in(world_, folder);
+    if (losses.skipped.count > 0 && !raw->formats.skip_bad) {
+      throw SharedError(ExitCode::bad_input, folder.string() + " was prepared with data.skip_bad");
+    }
+    auto [shards, summary] = check(world_, read_layouts(world_, files), request_);
+    losses.report("data." + name);
+    summary.losses = losses;
+    return Dataset(std::move(shards), request_.limits, std::move(summary));
   };
   if (world_.broadcast(is_folder(folder) ? "there" : "") == "there") {
     try {
@@ -116,8 +131,8 @@ Dataset Corpus::open(const fs::path& output, const std::string& name) const {
       log::warn("{}; preparing the shards again", error.what());
     }
   }
-  log::info("preparing {}", folder.string());
-  raw->write(world_, folder);
+  log::info("preparing {} from {}", folder.string(), describe(*raw));
+  raw->write(world_, folder, request_.where);
   try {
     return open_prepared();
   } catch (const SharedError& error) {
@@ -126,7 +141,7 @@ Dataset Corpus::open(const fs::path& output, const std::string& name) const {
     if (std::string_view(error.what()).starts_with(request_.where)) throw;
     throw SharedError(error.code(),
                       fmt::format("{}: {}, with the tokenizer {}: {}", request_.where,
-                                  request_.sources[0], request_.tokenizer, error.what()));
+                                  request_.sources[0], request_.tokenizer_name, error.what()));
   }
 }
 

@@ -1,23 +1,32 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "comm/world.h"
 #include "data/dataset.h"
+#include "data/format.h"
 #include "io/files.h"
+#include "text/tokenizer.h"
 
 namespace lockstep {
 
 struct CorpusRequest {
   std::string where;                 // starts errors about the whole: deck.where("data.train")
   std::vector<std::string> sources;  // files, folders and globs: all raw files, or all shards
-  // For load_tokenizer, or empty if there is none. It is loaded only for raw files, and for shards
-  // that record their own.
-  std::string tokenizer;
-  RowLimits limits;  // raw text is cut into rows of max_length
+  // Empty if there is none. It is called only for raw files, and for shards that record their own,
+  // and its result must outlive the Corpus.
+  std::function<const Tokenizer&()> tokenizer;
+  std::string tokenizer_name;  // for messages; without a tokenizer, that of the model or empty
+  // Called only for raw files.
+  std::function<Formats()> formats;
+  // Whatever decides the formats' examples besides the tokenizer's digest and max_length: the task,
+  // its settings, its special tokens. Empty for causal_lm, whose checkpoints hold digests without.
+  std::string recipe;
+  RowLimits limits;
   int threads = 1;
   int64_t piece_bytes = int64_t{16} << 20;  // of raw text: the unit of work of a rank
 };
@@ -31,7 +40,7 @@ class Corpus {
   Corpus(Corpus&&) noexcept;
   ~Corpus();
 
-  // Of the shards' rows, or else of the raw files' text with the tokenizer and max_length.
+  // Of the shards' rows, or else of the raw files' text with the tokenizer, max_length and recipe.
   // Names, times and compression do not count.
   uint64_t digest() const;
 

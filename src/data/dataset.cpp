@@ -14,7 +14,7 @@ class Dataset::OpenShards {
  public:
   explicit OpenShards(std::vector<Shard> shards) : shards_(std::move(shards)) {
     for (const Shard& shard : shards_)
-      first_rows_.push_back(first_rows_.back() + shard.layout.rows());
+      first_rows_.push_back(first_rows_.back() + shard.layout.examples());
   }
 
   // Calls use(reader, row in its shard), for one thread at a time.
@@ -49,25 +49,25 @@ class Dataset::OpenShards {
   std::list<Open> open_;
 };
 
-Dataset::Dataset(std::vector<Shard> shards, const RowLimits& limits, const DataSummary& summary)
+Dataset::Dataset(std::vector<Shard> shards, RowLimits limits, DataSummary summary)
     : shards_(std::make_unique<OpenShards>(std::move(shards))),
-      limits_(limits),
-      summary_(summary) {}
+      limits_(std::move(limits)),
+      summary_(std::move(summary)) {}
 Dataset::Dataset(Dataset&&) noexcept = default;
 Dataset& Dataset::operator=(Dataset&&) noexcept = default;
 Dataset::~Dataset() = default;
 
 int64_t Dataset::length(int64_t index) const {
-  std::vector<int64_t> bounds;
+  int64_t length = 0;
   shards_->with_row(index, limits_,
-                    [&](ShardReader& reader, int64_t row) { bounds = reader.offsets(row, 1); });
-  return bounds[1] - bounds[0];
+                    [&](ShardReader& reader, int64_t row) { length = reader.length(row); });
+  return length;
 }
 
 Example Dataset::read(int64_t index) const {
   Example example;
   shards_->with_row(index, limits_, [&](ShardReader& reader, int64_t row) {
-    reader.read_rows(row, 1, [&](Example& found) { example = std::move(found); });
+    reader.read_examples(row, 1, [&](Example& found) { example = std::move(found); });
   });
   return example;
 }

@@ -1,45 +1,55 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "data/example.h"
+#include "data/losses.h"
 #include "io/files.h"
 
 namespace lockstep {
 
-// What a row may hold.
+// What an example may hold.
 struct RowLimits {
-  int64_t max_length = 0;
-  int64_t vocabulary = 0;       // token ids and labels lie below this
+  int64_t max_length = 0;       // of an example or, if it has passages, of each passage and target
+  int64_t vocabulary = 0;       // token ids, labels and targets lie below this
   int64_t type_vocabulary = 0;  // and type ids below this
+  bool has_passages = false;    // shards must have groups and targets; if not, they must lack them
+  // The task's view of an example that is within the limits above: how many targets it has, or an
+  // InputError with the cause alone. Without it, they are those of a left-to-right model.
+  std::function<int64_t(const Example&)> count_targets;
 };
 
-// What a scan of all the rows found.
+// What a scan of all the examples found.
 struct DataSummary {
   int64_t examples = 0;
   int64_t tokens = 0;
-  int64_t targets = 0;  // of a left-to-right model: the labels after each row's first token
-  int64_t longest = 0;
-  bool has_type_ids = false;  // in every shard; a mixture is refused
-  uint64_t digest = 0;        // of the rows in order, however they are stored and split into files
+  int64_t targets = 0;
+  int64_t longest = 0;  // example, with all its passages
+  int64_t longest_target = 0;
+  int64_t most_passages = 0;
+  bool has_type_ids = false;    // in every shard; a mixture is refused
+  bool has_references = false;  // in every shard
+  uint64_t digest = 0;  // of the examples in order, however they are stored and split into files
+  Losses losses;        // on the way from raw files
 };
 
 struct Shard;
 
-// The rows of checked shards, numbered from 0 in file order. Its memory does not depend on the
+// The examples of checked shards, numbered from 0 in file order. Its memory does not depend on the
 // shards' sizes. Safe to use from many threads at once. It comes from Corpus::open.
 class Dataset {
  public:
-  Dataset(std::vector<Shard> shards, const RowLimits& limits, const DataSummary& summary);
+  Dataset(std::vector<Shard> shards, RowLimits limits, DataSummary summary);
   Dataset(Dataset&&) noexcept;
   Dataset& operator=(Dataset&&) noexcept;
   ~Dataset();
 
   const DataSummary& summary() const { return summary_; }
   int64_t size() const { return summary_.examples; }
-  int64_t length(int64_t index) const;
+  int64_t length(int64_t index) const;  // its tokens
   Example read(int64_t index) const;
 
  private:

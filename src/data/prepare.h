@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/losses.h"
 #include "data/survey.h"
 #include "text/tokenizer.h"
 
@@ -7,19 +8,32 @@ namespace lockstep {
 
 // Raw files on their way to shards.
 struct Preparation {
-  std::vector<fs::path> files;
+  std::vector<TextFile> files;
+  Formats formats;
   std::vector<Piece> pieces;
-  std::unique_ptr<Tokenizer> tokenizer;
+  const Tokenizer* tokenizer = nullptr;
+  std::string recipe;
   int64_t max_length = 0;
+  bool has_passages = false;
   int threads = 1;
 
+  const Format& format_of(const Segment& segment) const {
+    return formats.offered[segment.reading.format];
+  }
   // Of all that decides the shards.
   uint64_t digest() const;
-  // Makes the folder of shards, whole or not at all. Collective.
-  void write(World& world, const fs::path& folder) const;
+  // Makes the folder of shards, whole or not at all. Collective. Errors about the whole start with
+  // `where`.
+  void write(World& world, const fs::path& folder, const std::string& where) const;
 };
 
-// The shards that write() put into `folder`, even those that have been lost since. Collective.
-std::vector<fs::path> prepared_shards(World& world, const fs::path& folder);
+// What write() put into a folder.
+struct Prepared {
+  std::vector<fs::path> shards;  // even those that have been lost since
+  Losses losses;
+
+  // Collective.
+  static Prepared in(World& world, const fs::path& folder);
+};
 
 }  // namespace lockstep

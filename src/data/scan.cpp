@@ -13,7 +13,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t tokens_per_stretch = int64_t{1} << 24;
-constexpr int64_t rows_per_read = int64_t{1} << 14;
+constexpr int64_t rows_per_read = int64_t{1} << 12;
 constexpr int64_t slow_chunk_bytes = int64_t{4} << 20;
 constexpr double seconds_worth_a_bar = 2;
 
@@ -28,6 +28,8 @@ struct Stretch {
 struct Tally {
   int64_t targets = 0;
   int64_t longest = 0;
+  int64_t longest_target = 0;
+  int64_t most_passages = 0;
   uint64_t checksum = 0;
   uint64_t digest = 0;
 };
@@ -36,7 +38,7 @@ std::vector<Stretch> stretches_of(const std::vector<Shard>& shards) {
   std::vector<Stretch> stretches;
   int64_t rows_before = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const int64_t rows = shards[i].layout.rows();
+    const int64_t rows = shards[i].layout.examples();
     const int64_t step = ceil_div(rows, shards[i].layout.tokens() / tokens_per_stretch + 1);
     for (int64_t row = 0; row < rows; row += step) {
       stretches.push_back({i, row, std::min(row + step, rows), rows_before});
@@ -46,25 +48,50 @@ std::vector<Stretch> stretches_of(const std::vector<Shard>& shards) {
   return stretches;
 }
 
-int64_t targets_of(const Example& row) {
+int64_t next_token_targets(const Example& row) {
   if (row.tokens.empty()) return 0;
   const int64_t positions = std::ssize(row.tokens) - 1;
   if (row.labels.empty()) return positions;
   return positions - std::count(row.labels.begin() + 1, row.labels.end(), no_label);
 }
 
+int64_t targets_of(const Example& example, const RowLimits& limits, const Shard& shard,
+                   int64_t index) {
+  if (!limits.count_targets) return next_token_targets(example);
+  try {
+    return limits.count_targets(example);
+  } catch (const InputError& error) {
+    throw InputError("{}: {} {}: {}", shard.path.string(), limits.has_passages ? "example" : "row",
+                     index, error.what());
+  }
+}
+
+void check_kind(const Shard& shard, const RowLimits& limits) {
+  if (shard.layout[Column::target_offsets].present == limits.has_passages) return;
+  throw InputError("{}: {}", shard.path.string(),
+                   limits.has_passages ? "target_offsets: the dataset is missing; this task needs "
+                                         "groups, targets and target_offsets"
+                                       : "it has target_offsets, so it is for the task fusion_qa");
+}
+
 Tally scan_stretch(const Shard& shard, const Stretch& stretch, const RowLimits& limits) {
+  check_kind(shard, limits);
   ShardReader reader(shard, limits);
   Tally tally;
   for (int64_t row = stretch.first_row; row < stretch.end_row;) {
-    reader.read_rows(row, std::min(rows_per_read, stretch.end_row - row), [&](Example& example) {
-      const uint64_t hash = hash_of(example);
-      tally.targets += targets_of(example);
-      tally.longest = std::max(tally.longest, std::ssize(example.tokens));
-      tally.checksum += hash_at(hash, row);
-      tally.digest += hash_at(hash, stretch.rows_before_shard + row);
-      ++row;
-    });
+    reader.read_examples(
+        row, std::min(rows_per_read, stretch.end_row - row), [&](Example& example) {
+          const uint64_t hash = hash_of(example);
+          tally.targets += targets_of(example, limits, shard, row);
+          tally.longest = std::max(tally.longest, std::ssize(example.tokens));
+          for (const std::vector<int32_t>& target : example.targets) {
+            tally.longest_target = std::max(tally.longest_target, std::ssize(target));
+          }
+          tally.most_passages = std::max(tally.most_passages, std::ssize(example.passages));
+          tally.checksum += hash_at(hash, row);
+          tally.digest += hash_at(hash, stretch.rows_before_shard + row);
+          ++row;
+        });
   }
   return tally;
 }
@@ -120,18 +147,23 @@ DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits
         }
       });
 
-  DataSummary summary{.has_type_ids = shards.front().layout[Column::type_ids].present};
+  DataSummary summary{.has_type_ids = shards.front().layout[Column::type_ids].present,
+                      .has_references = std::ranges::all_of(shards, [](const Shard& shard) {
+                        return shard.layout[Column::references].present;
+                      })};
   std::vector<uint64_t> checksums(shards.size());
   for (size_t i = 0; i < tallies.size(); ++i) {
     checksums[stretches[i].shard] += tallies[i].checksum;
     summary.digest += tallies[i].digest;
     summary.targets += tallies[i].targets;
     summary.longest = std::max(summary.longest, tallies[i].longest);
+    summary.longest_target = std::max(summary.longest_target, tallies[i].longest_target);
+    summary.most_passages = std::max(summary.most_passages, tallies[i].most_passages);
   }
   world.together([&] {
     for (size_t i = 0; i < shards.size(); ++i) {
       check_whole_shard(shards[i], checksums[i], shards.front());
-      summary.examples += shards[i].layout.rows();
+      summary.examples += shards[i].layout.examples();
       summary.tokens += shards[i].layout.tokens();
     }
   });

@@ -11,15 +11,39 @@
 
 namespace lockstep {
 
-inline constexpr uint64_t shard_format = 1;
+inline constexpr uint64_t shard_format = 2;
 inline constexpr const char* format_attribute = "lockstep_format";
 inline constexpr const char* tokenizer_attribute = "lockstep_tokenizer";
 inline constexpr const char* checksum_attribute = "lockstep_checksum";
 
 // A shard's HDF5 datasets.
-enum class Column : uint8_t { tokens, offsets, labels, type_ids };
-inline constexpr std::array column_names{"tokens", "offsets", "labels", "type_ids"};
+enum class Column : uint8_t {
+  // clang-format off
+  tokens, offsets, groups, labels, type_ids,
+  targets, target_offsets, target_groups,
+  sentences, sentence_offsets, sentence_groups,
+  references, reference_offsets, reference_groups,
+};
+inline constexpr std::array column_names{
+    "tokens", "offsets", "groups", "labels", "type_ids",
+    "targets", "target_offsets", "target_groups",
+    "sentences", "sentence_offsets", "sentence_groups",
+    "references", "reference_offsets", "reference_groups"};
+// clang-format on
 constexpr const char* name_of(Column column) { return column_names[static_cast<int>(column)]; }
+
+// A list of items for each example. `offsets` bounds the items in `values`, and `groups` bounds the
+// examples in `offsets`; without `groups`, each example has one item.
+struct ListColumns {
+  Column values, offsets, groups;
+};
+inline constexpr ListColumns row_columns{Column::tokens, Column::offsets, Column::groups};
+inline constexpr ListColumns target_columns{Column::targets, Column::target_offsets,
+                                            Column::target_groups};
+inline constexpr ListColumns sentence_columns{Column::sentences, Column::sentence_offsets,
+                                              Column::sentence_groups};
+inline constexpr ListColumns reference_columns{Column::references, Column::reference_offsets,
+                                               Column::reference_groups};
 
 struct ColumnLayout {
   bool present = false;
@@ -39,7 +63,9 @@ struct ShardLayout {
   std::optional<uint64_t> checksum;
 
   const ColumnLayout& operator[](Column column) const { return columns[static_cast<int>(column)]; }
-  int64_t rows() const { return (*this)[Column::offsets].size - 1; }
+  int64_t examples(const ListColumns& lists = row_columns) const {
+    return (*this)[(*this)[lists.groups].present ? lists.groups : lists.offsets].size - 1;
+  }
   int64_t tokens() const { return (*this)[Column::tokens].size; }
 };
 
@@ -51,13 +77,9 @@ struct Shard {
 // Checks all that can be checked without reading the rows.
 ShardLayout read_layout(const fs::path& path);
 
-// A row's part in a checksum or digest, which is the sum of the parts: so ranks can share the work
-// in any way, and the order of the rows still counts.
-uint64_t hash_of(const Example& row);
-uint64_t hash_at(uint64_t row_hash, int64_t index);
-
-// Writes a shard atomically. `offsets` has one more entry than there are rows.
-void write_shard(const fs::path& path, std::span<const int32_t> tokens,
-                 std::span<const int64_t> offsets, uint64_t tokenizer);
+// An example's part in a checksum or digest, which is the sum of the parts: so ranks can share the
+// work in any way, and the order of the examples still counts.
+uint64_t hash_of(const Example& example);
+uint64_t hash_at(uint64_t example_hash, int64_t index);
 
 }  // namespace lockstep

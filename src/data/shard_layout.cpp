@@ -102,12 +102,35 @@ void check_sizes(const ShardLayout& layout, const fs::path& path) {
                        path.string(), name_of(column));
     }
   }
-  if (layout.rows() < 1) throw InputError("{}: offsets: the shard is empty", path.string());
+  if (layout.examples() < 1) {
+    throw InputError("{}: {}: the shard is empty", path.string(),
+                     layout[Column::groups].present ? "groups" : "offsets");
+  }
   for (const Column column : {Column::labels, Column::type_ids}) {
     if (layout[column].present && layout[column].size != layout.tokens()) {
       throw InputError("{}: {}: has {} values, but tokens has {}", path.string(), name_of(column),
                        layout[column].size, layout.tokens());
     }
+  }
+}
+
+// Their offsets tell these columns from a user's own datasets of the same names.
+void read_lists(hid_t file, const ListColumns& lists, const fs::path& path, ShardLayout& layout) {
+  if (H5Lexists(file, name_of(lists.offsets), H5P_DEFAULT) == 0) return;
+  for (const Column column : {lists.values, lists.offsets, lists.groups}) {
+    layout.columns[static_cast<int>(column)] = read_column(file, name_of(column), path);
+  }
+  if (!layout[lists.values].present) {
+    throw InputError("{}: {}: the dataset is missing, though {} is there", path.string(),
+                     name_of(lists.values), name_of(lists.offsets));
+  }
+  if (layout.examples(lists) != layout.examples()) {
+    const auto counted_by = [&](const ListColumns& columns) {
+      return name_of(layout[columns.groups].present ? columns.groups : columns.offsets);
+    };
+    throw InputError("{}: {}: it is for {} examples, but {} is for {}", path.string(),
+                     counted_by(lists), layout.examples(lists), counted_by(row_columns),
+                     layout.examples());
   }
 }
 
@@ -125,10 +148,17 @@ ShardLayout read_layout(const fs::path& path) {
   }
   layout.tokenizer = read_attribute(file, tokenizer_attribute, path);
   layout.checksum = read_attribute(file, checksum_attribute, path);
-  for (size_t i = 0; i < column_names.size(); ++i) {
-    layout.columns[i] = read_column(file, column_names[i], path);
+  for (const Column column :
+       {Column::tokens, Column::offsets, Column::groups, Column::labels, Column::type_ids}) {
+    if (column == Column::groups &&
+        H5Lexists(file, name_of(Column::target_offsets), H5P_DEFAULT) == 0)
+      continue;
+    layout.columns[static_cast<int>(column)] = read_column(file, name_of(column), path);
   }
   check_sizes(layout, path);
+  for (const ListColumns& lists : {target_columns, sentence_columns, reference_columns}) {
+    read_lists(file, lists, path, layout);
+  }
   return layout;
 }
 

@@ -2,16 +2,18 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/progress.h"
+#include "io/utf8.h"
 
 namespace lockstep {
 namespace {
 
 using hdf5::Handle;
 
-constexpr int64_t tokens_per_read = int64_t{1} << 17;
+constexpr int64_t values_per_read = int64_t{1} << 17;
 constexpr size_t least_cache_bytes = size_t{256} << 10;
 constexpr size_t cache_slots = 521;
 
@@ -29,8 +31,31 @@ void widen_in_place(std::span<int64_t> values, bool is_signed) {
 
 }  // namespace
 
-ShardReader::ShardReader(const Shard& shard, const RowLimits& limits)
-    : shard_(shard), limits_(limits), plain_file_(shard.path) {
+// Where the items of some neighbouring examples lie. Examples count from the first of them here,
+// and items from the start of the shard.
+struct ShardReader::Lists {
+  std::vector<int64_t> groups;
+  std::vector<int64_t> offsets;
+
+  int64_t item_start(int64_t item) const { return offsets[item - groups[0]]; }
+  int64_t start(int64_t example) const { return item_start(groups[example]); }
+};
+
+// A stretch of one column.
+struct ShardReader::Values {
+  Column column;
+  int64_t first;
+  std::vector<int64_t> values;
+
+  std::span<const int64_t> of(const Lists& lists, int64_t item) const {
+    if (values.empty()) return {};
+    const int64_t start = lists.item_start(item);
+    return std::span(values).subspan(start - first, lists.item_start(item + 1) - start);
+  }
+};
+
+ShardReader::ShardReader(const Shard& shard, RowLimits limits)
+    : shard_(shard), limits_(std::move(limits)), plain_file_(shard.path) {
   expect_size(plain_file_.size());
 }
 
@@ -90,70 +115,130 @@ void ShardReader::read_through_hdf5(Column column, int64_t first, std::span<int6
   progress::beat();
 }
 
-std::vector<int64_t> ShardReader::offsets(int64_t first, int64_t count) {
-  std::vector<int64_t> offsets = read(Column::offsets, first, count + 1);
-  const std::string& file = shard_.path.native();
-  const int64_t tokens = shard_.layout.tokens();
-  if (first == 0 && offsets[0] != 0) {
-    throw InputError("{}: row 0: offsets start at {}; expected 0", file, offsets[0]);
+// The `count` + 1 positions in the column `into` that bound the entries from `first` on.
+std::vector<int64_t> ShardReader::positions(Column column, Column into, int64_t first,
+                                            int64_t count) {
+  std::vector<int64_t> bounds = read(column, first, count + 1);
+  const bool are_groups = std::string_view(name_of(column)).ends_with("groups");
+  const int64_t total = shard_.layout[into].size - (are_groups ? 1 : 0);
+  const auto fail = [&](int64_t i, const std::string& cause) {
+    throw InputError("{}: {} {}: {} {}", shard_.path.string(), are_groups ? "example" : "row",
+                     first + i, name_of(column), cause);
+  };
+  if (first == 0 && bounds[0] != 0) fail(0, fmt::format("start at {}; expected 0", bounds[0]));
+  for (int64_t i = 0; i < count; ++i) {
+    if (bounds[i] < 0 || bounds[i + 1] < bounds[i]) {
+      fail(i, fmt::format("are out of order: {} is followed by {}", bounds[i], bounds[i + 1]));
+    }
   }
   for (int64_t i = 0; i < count; ++i) {
-    if (offsets[i] < 0 || offsets[i + 1] < offsets[i]) {
-      throw InputError("{}: row {}: offsets are out of order: {} is followed by {}", file,
-                       first + i, offsets[i], offsets[i + 1]);
+    const int64_t end = bounds[i + 1];
+    if (end > total || (first + i + 2 == shard_.layout[column].size && end < total)) {
+      fail(i, fmt::format("end it at {}, but {} has {} {}", end, name_of(into), total,
+                          are_groups ? "rows" : "values"));
     }
   }
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t end = offsets[i + 1];
-    if (end > tokens || (first + i + 1 == shard_.layout.rows() && end < tokens)) {
-      throw InputError("{}: row {}: offsets end it at {}, but tokens has {} values", file,
-                       first + i, end, tokens);
-    }
-    if (end - offsets[i] > limits_.max_length) {
-      throw InputError(
-          "{}: row {}: its length, {} tokens, is over the limit of {} (data.max_length)", file,
-          first + i, end - offsets[i], limits_.max_length);
-    }
-  }
-  return offsets;
+  return bounds;
 }
 
-void ShardReader::narrow(Column column, int64_t row, std::span<const int64_t> from,
-                         std::vector<int32_t>& to) const {
-  const bool is_label = column == Column::labels;
-  const int64_t limit = column == Column::type_ids ? limits_.type_vocabulary : limits_.vocabulary;
+ShardReader::Lists ShardReader::find_lists(const ListColumns& columns, int64_t first,
+                                           int64_t count) {
+  Lists lists{std::vector<int64_t>(count + 1), {0}};
+  if (!shard_.layout[columns.offsets].present) return lists;
+  if (shard_.layout[columns.groups].present) {
+    lists.groups = positions(columns.groups, columns.offsets, first, count);
+  } else {
+    std::iota(lists.groups.begin(), lists.groups.end(), first);
+  }
+  lists.offsets = positions(columns.offsets, columns.values, lists.groups[0],
+                            lists.groups[count] - lists.groups[0]);
+  if (columns.values != Column::tokens && columns.values != Column::targets) return lists;
+  for (int64_t item = lists.groups[0]; item < lists.groups[count]; ++item) {
+    const int64_t length = lists.item_start(item + 1) - lists.item_start(item);
+    if (length <= limits_.max_length) continue;
+    throw InputError("{}: {} {}: its length, {} tokens, is over the limit of {} (data.max_length)",
+                     shard_.path.string(), columns.values == Column::tokens ? "row" : "target",
+                     item, length, limits_.max_length);
+  }
+  return lists;
+}
+
+int64_t ShardReader::length(int64_t example) {
+  const Lists rows = find_lists(row_columns, example, 1);
+  return rows.start(1) - rows.start(0);
+}
+
+void ShardReader::append_ids(const Values& from, const Lists& lists, int64_t item,
+                             std::vector<int32_t>& to) const {
+  const std::span<const int64_t> ids = from.of(lists, item);
+  const bool is_label = from.column == Column::labels;
+  const bool is_type = from.column == Column::type_ids;
+  const int64_t limit = is_type ? limits_.type_vocabulary : limits_.vocabulary;
   const auto bad = std::ranges::find_if(
-      from, [&](int64_t id) { return (id < 0 || id >= limit) && !(is_label && id == no_label); });
-  if (bad != from.end()) {
-    throw InputError("{}: row {}, position {}: {} {} is outside the model's vocabulary of {}{}",
-                     shard_.path.string(), row, bad - from.begin(),
-                     is_label                   ? "label"
-                     : column == Column::tokens ? "token id"
-                                                : "type id",
+      ids, [&](int64_t id) { return (id < 0 || id >= limit) && !(is_label && id == no_label); });
+  if (bad != ids.end()) {
+    throw InputError("{}: {} {}, position {}: {} {} is outside the model's vocabulary of {}{}",
+                     shard_.path.string(), from.column == Column::targets ? "target" : "row", item,
+                     bad - ids.begin(),
+                     is_label  ? "label"
+                     : is_type ? "type id"
+                               : "token id",
                      *bad, limit, is_label ? " (no label is -100, in a signed type)" : "");
   }
-  to.assign(from.begin(), from.end());
+  to.insert(to.end(), ids.begin(), ids.end());
 }
 
-void ShardReader::read_rows(int64_t first, int64_t count,
-                            const std::function<void(Example&)>& visit) {
-  const std::vector<int64_t> bounds = offsets(first, count);
-  Example example;
-  for (int64_t row = 0; row < count;) {
-    // As many rows as make a read of a good size, and at least one.
-    const int64_t start = bounds[row];
-    int64_t end_row = row + 1;
-    while (end_row < count && bounds[end_row + 1] - start <= tokens_per_read) ++end_row;
-    const std::vector<int64_t> tokens = read(Column::tokens, start, bounds[end_row] - start);
-    const std::vector<int64_t> labels = read(Column::labels, start, bounds[end_row] - start);
-    const std::vector<int64_t> type_ids = read(Column::type_ids, start, bounds[end_row] - start);
-    for (; row < end_row; ++row) {
-      const auto part = [&](std::span<const int64_t> all) {
-        return all.empty() ? all : all.subspan(bounds[row] - start, bounds[row + 1] - bounds[row]);
-      };
-      narrow(Column::tokens, first + row, part(tokens), example.tokens);
-      narrow(Column::labels, first + row, part(labels), example.labels);
-      narrow(Column::type_ids, first + row, part(type_ids), example.type_ids);
+std::vector<std::string> ShardReader::texts_of(const Values& from, const Lists& lists,
+                                               int64_t example) const {
+  std::vector<std::string> texts;
+  for (int64_t item = lists.groups[example]; item < lists.groups[example + 1]; ++item) {
+    const std::span<const int64_t> bytes = from.of(lists, item);
+    const std::string& text = texts.emplace_back(bytes.begin(), bytes.end());
+    const auto is_byte = [](int64_t value) { return value >= INT8_MIN && value <= UINT8_MAX; };
+    if (!std::ranges::all_of(bytes, is_byte) || valid_utf8_length(text) < text.size()) {
+      throw InputError("{}: {}: item {}: expected the bytes of UTF-8 text", shard_.path.string(),
+                       name_of(from.column), item);
+    }
+  }
+  return texts;
+}
+
+void ShardReader::read_examples(int64_t first, int64_t count,
+                                const std::function<void(Example&)>& visit) {
+  const Lists rows = find_lists(row_columns, first, count);
+  const Lists targets = find_lists(target_columns, first, count);
+  const Lists sentences = find_lists(sentence_columns, first, count);
+  const Lists references = find_lists(reference_columns, first, count);
+  const auto values_before = [&](int64_t i) {
+    return rows.start(i) + targets.start(i) + sentences.start(i) + references.start(i);
+  };
+  for (int64_t i = 0; i < count;) {
+    // As many examples as make a read of a good size, and at least one.
+    int64_t end = i + 1;
+    while (end < count && values_before(end + 1) - values_before(i) <= values_per_read) ++end;
+    const auto stretch = [&](Column column, const Lists& lists) {
+      return Values{column, lists.start(i),
+                    read(column, lists.start(i), lists.start(end) - lists.start(i))};
+    };
+    const Values tokens = stretch(Column::tokens, rows);
+    const Values labels = stretch(Column::labels, rows);
+    const Values type_ids = stretch(Column::type_ids, rows);
+    const Values target_ids = stretch(Column::targets, targets);
+    const Values sentence_bytes = stretch(Column::sentences, sentences);
+    const Values reference_bytes = stretch(Column::references, references);
+    for (; i < end; ++i) {
+      Example example{.sentences = texts_of(sentence_bytes, sentences, i),
+                      .references = texts_of(reference_bytes, references, i)};
+      for (int64_t row = rows.groups[i]; row < rows.groups[i + 1]; ++row) {
+        append_ids(tokens, rows, row, example.tokens);
+        append_ids(labels, rows, row, example.labels);
+        append_ids(type_ids, rows, row, example.type_ids);
+        if (limits_.has_passages)
+          example.passages.push_back(static_cast<int32_t>(tokens.of(rows, row).size()));
+      }
+      for (int64_t target = targets.groups[i]; target < targets.groups[i + 1]; ++target) {
+        append_ids(target_ids, targets, target, example.targets.emplace_back());
+      }
       visit(example);
     }
   }

@@ -10,18 +10,23 @@ namespace lockstep {
 // An open shard. It checks all that it reads, and its errors name the file, the row and the value.
 class ShardReader {
  public:
-  ShardReader(const Shard& shard, const RowLimits& limits);
+  ShardReader(const Shard& shard, RowLimits limits);
 
-  // The `count` + 1 positions that bound the rows from `first` on.
-  std::vector<int64_t> offsets(int64_t first, int64_t count);
-  // Visits those rows in order.
-  void read_rows(int64_t first, int64_t count, const std::function<void(Example&)>& visit);
+  int64_t length(int64_t example);
+  // Visits the `count` examples from `first` on, in order.
+  void read_examples(int64_t first, int64_t count, const std::function<void(Example&)>& visit);
 
  private:
+  struct Lists;
+  struct Values;
+
+  Lists find_lists(const ListColumns& columns, int64_t first, int64_t count);
+  std::vector<int64_t> positions(Column column, Column into, int64_t first, int64_t count);
   std::vector<int64_t> read(Column column, int64_t first, int64_t count);
   void read_through_hdf5(Column column, int64_t first, std::span<int64_t> to);
-  void narrow(Column column, int64_t row, std::span<const int64_t> from,
-              std::vector<int32_t>& to) const;
+  void append_ids(const Values& from, const Lists& lists, int64_t item,
+                  std::vector<int32_t>& to) const;
+  std::vector<std::string> texts_of(const Values& from, const Lists& lists, int64_t example) const;
   void expect_size(int64_t bytes) const;
 
   const Shard& shard_;

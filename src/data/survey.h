@@ -4,26 +4,25 @@
 #include <vector>
 
 #include "comm/world.h"
-#include "io/line_reader.h"
+#include "data/recognition.h"
 
 namespace lockstep {
 
-// Whole lines of one raw file.
+// Whole records, or whole lines of running text, of one raw file.
 struct Segment {
   int64_t file = 0;  // its place in the list
-  bool is_json = false;
-  LineReader::Position start;
+  Reading reading;
+  RecordReader::Position start;
   int64_t bytes = 0;  // of clean text
   uint64_t digest = 0;
 };
 
-// Segments of one kind that are prepared together. Only the text decides where pieces end, so the
+// Segments of one format that are prepared together. Only the text decides where pieces end, so the
 // shards are the same on any number of ranks.
 using Piece = std::vector<Segment>;
 
-// Reads and checks the raw files, and cuts them into pieces of about `piece_bytes`. Collective.
-std::vector<Piece> survey(World& world, const std::vector<fs::path>& files, int64_t piece_bytes);
-
-bool is_blank(std::string_view text);
+// Recognises and reads the raw files, and cuts them into pieces of about `piece_bytes`. Collective.
+std::vector<Piece> survey(World& world, const std::vector<TextFile>& files, const Formats& formats,
+                          int64_t piece_bytes);
 
 }  // namespace lockstep

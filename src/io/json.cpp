@@ -1,6 +1,7 @@
 #include "io/json.h"
 
 #include "core/error.h"
+#include "io/quantities.h"
 #include "io/utf8.h"
 
 namespace lockstep {
@@ -19,14 +20,15 @@ void check_depth(std::string_view text, const std::string& where) {
     } else if (byte == ']' || byte == '}') {
       --depth;
     } else if ((byte == '[' || byte == '{') && ++depth > most_depth) {
-      throw InputError("{}: the JSON is nested too deeply", where);
+      throw InputError("{}: the JSON is nested too deeply; the limit is {} levels", where,
+                       most_depth);
     }
   }
 }
 
 // From "[json.exception.parse_error.101] parse error at line 1, column 2: syntax error while
 // parsing value - invalid literal; last read: ...", the place and the cause.
-std::string explain(std::string_view message, bool one_line) {
+std::string explain(std::string_view message, bool one_line, int64_t first_line) {
   const auto after = [](std::string_view text, std::string_view mark) {
     const size_t at = text.find(mark);
     return at == std::string_view::npos ? text : text.substr(at + mark.size());
@@ -36,14 +38,15 @@ std::string explain(std::string_view message, bool one_line) {
   if (!message.starts_with("parse error at") || colon == std::string_view::npos) {
     return "not valid JSON: " + excerpt(message);
   }
-  return fmt::format("{}: not valid JSON: {}",
-                     after(message.substr(0, colon), one_line ? ", " : "error at "),
-                     after(message.substr(colon + 2), " - "));
+  const std::string_view place = after(message.substr(0, colon), "at line ");
+  const int64_t line = parse_count(place.substr(0, place.find(','))).value_or(1) + first_line - 1;
+  return fmt::format("{}{}: not valid JSON: {}", one_line ? "" : fmt::format("line {}, ", line),
+                     after(place, ", "), after(message.substr(colon + 2), " - "));
 }
 
 }  // namespace
 
-Json parse_json_object(std::string_view text, const std::string& where) {
+Json parse_json_object(std::string_view text, const std::string& where, int64_t first_line) {
   if (text.empty()) throw InputError("{}: empty; expected a JSON object", where);
   check_depth(text, where);
   Json json;
@@ -51,7 +54,7 @@ Json parse_json_object(std::string_view text, const std::string& where) {
     json = Json::parse(text);
   } catch (const Json::exception& error) {
     const bool one_line = text.find('\n') == std::string_view::npos;
-    throw InputError("{}: {}", where, explain(error.what(), one_line));
+    throw InputError("{}: {}", where, explain(error.what(), one_line, first_line));
   }
   if (!json.is_object()) {
     throw InputError("{}: expected a JSON object, but found {}", where, excerpt(text));

@@ -12,8 +12,8 @@ namespace lockstep {
 using Json = nlohmann::json;
 
 // Faults are InputErrors that start with `where`. Nesting is bounded, since copying, comparing and
-// printing a value all recurse.
-Json parse_json_object(std::string_view text, const std::string& where);
+// printing a value all recurse. `first_line` is the line of its file on which `text` starts.
+Json parse_json_object(std::string_view text, const std::string& where, int64_t first_line = 1);
 Json read_json_object(const fs::path& file);
 
 // Null if `object` is not an object or lacks the key.

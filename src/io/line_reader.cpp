@@ -19,7 +19,7 @@ using namespace std::string_view_literals;
 constexpr size_t block_bytes = size_t{64} << 10;
 constexpr int64_t longest_line = int64_t{1} << 30;
 
-void refuse_other_formats(const fs::path& path, std::string_view start) {
+void refuse_other_formats(const std::string& file, std::string_view start) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 7> formats{{
       {"\x28\xb5\x2f\xfd", "zstd"},
       {"\xfd\x37zXZ", "xz"},
@@ -31,15 +31,14 @@ void refuse_other_formats(const fs::path& path, std::string_view start) {
   }};
   for (const auto& [magic, name] : formats) {
     if (start.starts_with(magic)) {
-      throw InputError("{}: this is a {} file; expected UTF-8 text, plain or in gzip",
-                       path.string(), name);
+      throw InputError("{}: this is a {} file; expected UTF-8 text, plain or in gzip", file, name);
     }
   }
   if (start.substr(0, 2).find('\0') != std::string_view::npos) {
     throw InputError(
         "{}: line 1: starts with a zero byte, like a binary file or UTF-16 without a byte order "
         "mark; save it as UTF-8",
-        path.string());
+        file);
   }
 }
 
@@ -49,11 +48,13 @@ int64_t count_characters(std::string_view text) {
 
 }  // namespace
 
-LineReader::LineReader(fs::path path)
-    : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
-  if (!file_) throw InputError("{}: cannot read: {}", path_.string(), std::strerror(errno));
+LineReader::LineReader(const TextFile& file)
+    : name_(file.name),
+      unchecked_(file.unchecked),
+      file_(gzopen(file.path.c_str(), "rbe"), gzclose) {
+  if (!file_) throw InputError("{}: cannot read: {}", name_, std::strerror(errno));
   const std::string block = read_block();
-  refuse_other_formats(path_, block);
+  refuse_other_formats(name_, block);
   if (block.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
   if (block.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
   decode(block);
@@ -71,10 +72,10 @@ std::string LineReader::read_block() {
   int status = Z_OK;
   gzerror(file_.get(), &status);
   if (status == Z_ERRNO) {
-    throw InputError("{}: cannot read: {}", path_.string(), std::strerror(reason));
+    throw InputError("{}: cannot read: {}", name_, std::strerror(reason));
   }
   if (status != Z_OK) {
-    throw InputError("{}: after line {}: the gzip data is {}", path_.string(), line_ - 1,
+    throw InputError("{}: after line {}: the gzip data is {}", name_, line_ - 1,
                      status == Z_BUF_ERROR ? "truncated" : "damaged");
   }
   block.resize(count);
@@ -124,9 +125,9 @@ bool LineReader::refill() {
 }
 
 void LineReader::check(std::string_view part) {
-  const size_t valid = valid_utf8_length(part);
+  const size_t valid = unchecked_ ? part.size() : valid_utf8_length(part);
   if (valid == part.size()) return;
-  throw InputError("{}: line {}, column {}: {}; save the file as UTF-8", path_.string(), line_,
+  throw InputError("{}: line {}, column {}: {}; save the file as UTF-8", name_, line_,
                    characters_in_line_ + count_characters(part.substr(0, valid)) + 1,
                    encoding_ == Encoding::utf8
                        ? fmt::format("byte 0x{:02X} is not valid UTF-8", uint8_t(part[valid]))
@@ -167,7 +168,7 @@ bool LineReader::next_line(std::string& line) {
     if (part.empty()) return false;
     line += part;
     if (std::ssize(line) > longest_line) {
-      throw InputError("{}: line {}: longer than 1 GiB", path_.string(), line_);
+      throw InputError("{}: line {}: longer than 1 GiB", name_, line_);
     }
   }
   line.pop_back();
@@ -183,7 +184,7 @@ void LineReader::skip_to(Position position) {
   }
   while (!buffered()) {
     cursor_ = buffer_.size();
-    if (!refill()) throw InputError("{}: it changed while it was read", path_.string());
+    if (!refill()) throw InputError("{}: it changed while it was read", name_);
   }
   cursor_ = position.byte - buffer_byte_;
   line_ = position.line;

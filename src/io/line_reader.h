@@ -11,6 +11,12 @@ struct gzFile_s;
 
 namespace lockstep {
 
+struct TextFile {
+  fs::path path;
+  std::string name;        // for messages
+  bool unchecked = false;  // invalid text is passed on, for a caller that checks it
+};
+
 // Streams a text file as clean UTF-8 in which every line ends in '\n'. Gzip, a byte order mark,
 // UTF-16 with such a mark, CRLF or CR line ends and a missing last line end make no difference.
 // Invalid text is an InputError with its line and column.
@@ -22,14 +28,15 @@ class LineReader {
     int64_t line = 1;
   };
 
-  explicit LineReader(fs::path path);
+  explicit LineReader(const fs::path& path) : LineReader(TextFile{path, path}) {}
+  explicit LineReader(const TextFile& file);
 
   // The next line with its '\n', or a part of a long one; empty at the end. Valid until next call.
   std::string_view next_part();
   // The whole next line, without its '\n'.
   bool next_line(std::string& line);
 
-  const fs::path& path() const { return path_; }
+  const std::string& name() const { return name_; }
   Position position() const { return {buffer_byte_ + static_cast<int64_t>(cursor_), line_}; }
   // Forward only, to a position that a reader of the same file gave.
   void skip_to(Position position);
@@ -42,7 +49,8 @@ class LineReader {
   bool refill();
   void check(std::string_view part);
 
-  fs::path path_;
+  std::string name_;
+  bool unchecked_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   Encoding encoding_ = Encoding::utf8;
   char line_end_ = '\n';

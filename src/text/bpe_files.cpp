@@ -113,7 +113,7 @@ class BpeReader {
   void read_vocab_and_merges() {
     read_vocabulary(open("vocab.json"));
     LineReader merges(folder_ / "merges.txt");
-    file_ = merges.path();
+    file_ = merges.name();
     for (std::string line; merges.next_line(line);) {
       if (!line.empty() && !line.starts_with("#version")) add_merge(line);
     }

@@ -7,6 +7,7 @@
 #include "core/digest.h"
 #include "core/log.h"
 #include "core/progress.h"
+#include "data/text_formats.h"
 #include "text/tokenizer.h"
 
 namespace lockstep {
@@ -91,11 +92,22 @@ ModelSource ModelSource::find(World& world, const Deck& deck, ModelParts parts) 
 }
 
 CorpusRequest ModelSource::corpus(const Deck& deck, const std::string& split, int threads) const {
-  return {.where = deck.where("data." + split),
-          .sources = split == "train" ? deck.data.train : deck.data.valid,
-          .tokenizer = tokenizer,
-          .limits = {max_length, model->sizes().vocabulary, model->sizes().types},
-          .threads = threads};
+  CorpusRequest request{.where = deck.where("data." + split),
+                        .sources = split == "train" ? deck.data.train : deck.data.valid,
+                        .tokenizer_name = tokenizer,
+                        .limits = {max_length, model->sizes().vocabulary, model->sizes().types},
+                        .threads = threads};
+  if (tokenizer != "bytes" && (tokenizer.empty() || !has_tokenizer(tokenizer))) return request;
+  request.tokenizer = [name = tokenizer,
+                       loaded =
+                           std::make_shared<std::unique_ptr<Tokenizer>>()]() -> const Tokenizer& {
+    if (!*loaded) *loaded = load_tokenizer(name);
+    return **loaded;
+  };
+  request.formats = [get = request.tokenizer, length = max_length] {
+    return Formats{running_text_formats(get(), length)};
+  };
+  return request;
 }
 
 void ModelSource::save_description(const fs::path& to) const {

@@ -5,41 +5,10 @@
 
 #include "core/log.h"
 #include "data/shard.h"
-#include "tests/io/scratch.h"
+#include "tests/data/fixture.h"
 
 namespace lockstep {
 namespace {
-
-using Strings = std::vector<std::string>;
-
-std::unique_ptr<World> world;
-
-class Data : public InScratchFolder {
- protected:
-  static CorpusRequest request(const Strings& sources, int64_t max_length = 8) {
-    return {.where = "data.train",
-            .sources = sources,
-            .tokenizer = "bytes",
-            .limits = {max_length, 257, 2}};
-  }
-  static Dataset open(const CorpusRequest& request) {
-    return Corpus(*world, request).open("run", "train");
-  }
-  static std::string fixture(const char* name) {
-    return fs::path(LOCKSTEP_FIXTURES) / "shards" / name;
-  }
-
-  // With $ for the end token.
-  static Strings rows_of(const Dataset& dataset) {
-    Strings rows(dataset.size());
-    for (int64_t i = 0; i < dataset.size(); ++i) {
-      for (const int32_t id : dataset.read(i).tokens)
-        rows[i] += id == 256 ? '$' : static_cast<char>(id);
-      EXPECT_EQ(dataset.length(i), rows[i].size());
-    }
-    return rows;
-  }
-};
 
 TEST_F(Data, JoinsTextAndKeepsRecordsApart) {
   make_folder("in/deep/.git");
@@ -48,7 +17,7 @@ TEST_F(Data, JoinsTextAndKeepsRecordsApart) {
   write_file("in/deep/.git/c", "hidden");
   write_file("c.jsonl",
              "{\"text\": \"hi\"}\n\n{\"id\": 1, \"text\": \"a long\\nrecord\"}\n{\"text\": \"\"}");
-  const Dataset dataset = open(request({"in", "*.jsonl"}));
+  const Dataset dataset = open(request_for({"in", "*.jsonl"}));
   EXPECT_THAT(rows_of(dataset),
               ElementsAre("one two\n", "three\nfo", "ur\n", "hi$", "a long\nr", "ecord$", "$"));
   EXPECT_EQ(dataset.summary().tokens, 37);
@@ -65,8 +34,10 @@ TEST(SharedData, PiecesLoseNothingOnAnyRanksAndThreads) {
   world->on_first_rank([&] { write_file(folder + "/a.txt", text); });
 
   for (const int threads : {1, 3}) {
-    const Corpus corpus(*world,
-                        {"data.train", {folder + "/a.txt"}, "bytes", {64, 257}, threads, 70'000});
+    CorpusRequest request = request_for({folder + "/a.txt"}, 64);
+    request.threads = threads;
+    request.piece_bytes = 70'000;
+    const Corpus corpus(*world, request);
     const Dataset dataset = corpus.open(folder, std::to_string(threads));
     int64_t row = 0;
     for (size_t start = 0; start < text.size(); start += 70'000) {
@@ -84,24 +55,24 @@ TEST(SharedData, PiecesLoseNothingOnAnyRanksAndThreads) {
 
 TEST_F(Data, ReusesShardsUntilSomethingChanges) {
   write_file("a.txt", "some text\n");
-  const Corpus corpus(*world, request({"a.txt"}));
+  const Corpus corpus(*world, request_for({"a.txt"}));
   EXPECT_THAT(names_in("."), ElementsAre("a.txt"));
   const fs::path folder = corpus.shard_folder("run", "train");
   const Strings rows = rows_of(corpus.open("run", "train"));
   write_file(folder / ".mark", "");
 
   write_file("b.txt", "\uFEFFsome text\r\n");
-  EXPECT_EQ(rows_of(open(request({"b.txt"}))), rows);
+  EXPECT_EQ(rows_of(open(request_for({"b.txt"}))), rows);
   EXPECT_TRUE(is_file(folder / ".mark"));
-  EXPECT_EQ(rows_of(open(request({folder}))), rows);
+  EXPECT_EQ(rows_of(open(request_for({folder}))), rows);
 
   fs::resize_file(folder / "000000.h5", 1000);
   EXPECT_EQ(rows_of(corpus.open("run", "train")), rows);
   EXPECT_FALSE(is_file(folder / ".mark"));
 
-  EXPECT_NE(Corpus(*world, request({"a.txt"}, 9)).digest(), corpus.digest());
+  EXPECT_NE(Corpus(*world, request_for({"a.txt"}, 9)).digest(), corpus.digest());
   write_file("a.txt", "same text\n");
-  EXPECT_NE(Corpus(*world, request({"a.txt"})).digest(), corpus.digest());
+  EXPECT_NE(Corpus(*world, request_for({"a.txt"})).digest(), corpus.digest());
   EXPECT_EQ(error_of([&] { corpus.open("other", "train"); }),
             "a.txt: it changed while it was read");
   EXPECT_TRUE(names_in("other/shards").empty());
@@ -113,7 +84,7 @@ TEST_F(Data, RefusesBadSources) {
   write_file("blank.txt", " \n\n");
   write_file("field.jsonl", "{\"text\": \"a\"}\n\n{\"body\": \"b\"}\n");
   write_file("cut.jsonl", "{\"text\": \"a\"}\n{\"text\": \"b");
-  write_file("array.json", "[{\"text\": \"a\"}]");
+  write_file("array.json", "[{\"text\": \"a\"},\n{\"text\": \"b\"}");
   write_file("void.jsonl", "{\"text\": \"\"}\n");
   const std::vector<std::pair<Strings, std::string>> faults{
       {{}, "data.train: missing"},
@@ -122,24 +93,24 @@ TEST_F(Data, RefusesBadSources) {
       {{"none"}, "the folder none is empty"},
       {{"a.txt", "blank.txt"}, "blank.txt: the file is empty"},
       {{"a.txt", fixture("version1.h5")}, "raw files and shards cannot be mixed"},
-      {{"field.jsonl"}, "field.jsonl: line 3: expected a string in the field \"text\""},
+      {{"field.jsonl"}, "field.jsonl: line 3: text: missing; expected a string"},
       {{"cut.jsonl"}, "cut.jsonl: line 2: column 12: not valid JSON"},
-      {{"array.json"}, "array.json: line 1: this is one JSON document"},
+      {{"array.json"}, "array.json: line 2: the file ends before its JSON array does"},
       {{"void.jsonl"}, "data.train: void.jsonl: no targets"},
       {{fixture("version1.h5"), fixture("plain.h5")}, "version1.h5: has no type_ids, but"},
   };
   for (const auto& fault : faults) {
-    EXPECT_THAT(error_of([&] { open(request(fault.first)); }), HasSubstr(fault.second));
+    EXPECT_THAT(error_of([&] { open(request_for(fault.first)); }), HasSubstr(fault.second));
   }
-  CorpusRequest without_tokenizer = request({"a.txt"});
-  without_tokenizer.tokenizer = "";
+  CorpusRequest without_tokenizer = request_for({"a.txt"});
+  without_tokenizer.tokenizer = nullptr;
   EXPECT_THAT(error_of([&] { open(without_tokenizer); }), HasSubstr("set model.tokenizer"));
 }
 
 TEST_F(Data, StillReadsFormatVersion1) {
   const ShardLayout layout = read_layout(fixture("version1.h5"));
   EXPECT_TRUE(layout.checksum && layout.tokenizer);
-  EXPECT_THAT(rows_of(open(request({fixture("version1.h5")}))),
+  EXPECT_THAT(rows_of(open(request_for({fixture("version1.h5")}))),
               ElementsAre("one step", " at once", "\n"));
 }
 
@@ -147,7 +118,7 @@ TEST_F(Data, ReadsMoreShardsThanStayOpenFromManyThreads) {
   Strings sources;
   for (int i = 0; i < 50; ++i)
     sources.insert(sources.end(), {fixture("plain.h5"), fixture("packed.h5")});
-  const Dataset dataset = open(request(sources));
+  const Dataset dataset = open(request_for(sources));
   ASSERT_EQ(dataset.size(), 300);
   EXPECT_EQ(dataset.summary().targets, 200);
   const std::vector<Example> rows{
@@ -169,7 +140,7 @@ TEST_F(Data, ReadsMoreShardsThanStayOpenFromManyThreads) {
 TEST_F(Data, NoticesAShardThatShrinksWhileOpen) {
   for (const char* name : {"plain.h5", "packed.h5"}) {
     copy_file_atomically(fixture(name), name);
-    const Dataset dataset = open(request({name}));
+    const Dataset dataset = open(request_for({name}));
     EXPECT_EQ(dataset.read(0).tokens.size(), 3);
     fs::resize_file(name, 100);
     EXPECT_THAT(error_of([&] { dataset.read(2); }), testing::StartsWith(name));

@@ -145,7 +145,7 @@ FAULTS = {
     "b.h5: row 0, position 0: token id 4294967297": holding(tokens=[2**32 + 1] * 6),
     "b.h5: row 0, position 1: label -1 is outside": holding(labels=[-100] + [-1] * 5),
     "b.h5: its rows do not match its checksum": holding({"lockstep_checksum": 1}),
-    "b.h5: its format is version 2": holding({"lockstep_format": 2}),
+    "b.h5: its format is version 3": holding({"lockstep_format": 3}),
     "b.h5: was prepared with another tokenizer": holding({"lockstep_tokenizer": 1}),
     "no targets": holding(labels=[1, -100] * 3),
 }

@@ -1,0 +1,206 @@
+#include "data/encoding.h"
+
+#include <exception>
+
+#include "core/log.h"
+#include "core/progress.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t block_bytes = size_t{64} << 10;
+constexpr size_t blocks_per_thread = 16;
+constexpr int64_t bytes_worth_a_bar = int64_t{8} << 20;
+
+using AddExample = std::function<void(const Example&)>;
+
+// A thread's unit of work: running text that ends at a safe cut, or records of one file.
+struct Block {
+  std::string text;
+  std::vector<RawRecord> records;
+  const Segment* segment = nullptr;  // of the records
+
+  std::vector<int32_t> ids;  // of the text
+  std::vector<Example> examples;
+  Losses losses;
+  std::exception_ptr error;
+};
+
+void convert(const Format& format, const Record& record, Block& block) {
+  Yield yield;
+  try {
+    format.convert(record, yield);
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).starts_with(record.where())) throw;
+    record.fail(error.what());
+  }
+  if (yield.cut > 0) block.losses.cut.add(yield.cut, record.where());
+  if (yield.dropped > 0) {
+    block.losses.dropped.add(yield.dropped, record.where() + ": " + yield.why_dropped);
+  }
+  std::ranges::move(yield.examples, std::back_inserter(block.examples));
+}
+
+void encode_block(Block& block, const Preparation& preparation) {
+  if (!block.text.empty()) block.ids = preparation.tokenizer->encode(block.text);
+  for (RawRecord& raw : block.records) {
+    const Segment& segment = *block.segment;
+    try {
+      convert(preparation.format_of(segment),
+              segment.reading.parse(std::move(raw), preparation.files[segment.file].name), block);
+    } catch (const InputError& error) {
+      if (!preparation.formats.skip_bad) throw;
+      block.losses.skipped.add(1, error.what());
+    }
+    progress::beat();
+  }
+}
+
+// Cuts running text's ids into rows.
+class RowCutter {
+ public:
+  RowCutter(const Format& format, int64_t max_length, const AddExample& add)
+      : format_(format),
+        full_(max_length - format.closing.size()),
+        add_(add),
+        row_{.tokens = format.opening} {}
+
+  void append(std::span<const int32_t> ids) {
+    for (const int32_t id : ids) {
+      row_.tokens.push_back(id);
+      if (row_.tokens.size() >= full_) end_row();
+    }
+  }
+
+  void end_row() {
+    if (row_.tokens.size() == format_.opening.size()) return;
+    row_.tokens.insert(row_.tokens.end(), format_.closing.begin(), format_.closing.end());
+    add_(row_);
+    row_.tokens.resize(format_.opening.size());
+  }
+
+ private:
+  const Format& format_;
+  size_t full_;
+  const AddExample& add_;
+  Example row_;
+};
+
+// Records become blocks, threads encode those, and the results are handed on in order.
+class PieceEncoder {
+ public:
+  PieceEncoder(const Preparation& preparation, const AddExample& add, int64_t bytes)
+      : preparation_(preparation), add_(add), total_bytes_(bytes) {}
+
+  void encode(const Piece& piece) {
+    rows_ = std::make_unique<RowCutter>(preparation_.format_of(piece[0]), preparation_.max_length,
+                                        add_);
+    for (const Segment& segment : piece) read(segment);
+    if (!text_.empty()) queue({.text = std::exchange(text_, {})});
+    encode_queue();
+    rows_->end_row();
+  }
+
+  const Losses& losses() const { return losses_; }
+
+ private:
+  void read(const Segment& segment) {
+    const TextFile& file = preparation_.files[segment.file];
+    progress::at("preparing " + file.name);
+    if (std::exchange(open_file_, segment.file) != segment.file) {
+      reader_ = std::make_unique<RecordReader>(file, segment.reading.splitting);
+      reader_->skip_to(segment.start);
+    }
+    RecordReader::Passed& passed = reader_->passed() = {};
+    std::vector<RawRecord> records;
+    int64_t queued = 0;
+    const auto queue_records = [&] {
+      done_bytes_ += passed.bytes - queued;
+      queued = passed.bytes;
+      if (!records.empty()) queue({.records = std::exchange(records, {}), .segment = &segment});
+    };
+    for (RawRecord raw; passed.bytes < segment.bytes && reader_->next(raw);) {
+      if (segment.reading.splitting == Splitting::text) {
+        add_text(raw.text);
+      } else if (segment.reading.is_record(raw)) {
+        records.push_back(raw);
+      }
+      if (std::cmp_greater_equal(passed.bytes - queued, block_bytes)) queue_records();
+    }
+    queue_records();
+    if (passed.digest.value() != segment.digest) {
+      throw InputError("{}: it changed while it was read", file.name);
+    }
+  }
+
+  void add_text(std::string_view more) {
+    text_ += more;
+    if (text_.size() < next_cut_) return;
+    if (const size_t cut = preparation_.tokenizer->last_safe_cut(text_); cut > 0) {
+      queue({.text = text_.substr(0, cut)});
+      text_.erase(0, cut);
+    }
+    // Doubling keeps the search linear within a huge word.
+    next_cut_ = std::max(block_bytes, 2 * text_.size());
+  }
+
+  void queue(Block block) {
+    blocks_.push_back(std::move(block));
+    if (blocks_.size() >= blocks_per_thread * preparation_.threads) encode_queue();
+  }
+
+  void encode_queue() {
+    if (blocks_.empty()) return;
+#pragma omp parallel for schedule(dynamic) num_threads(preparation_.threads)
+    for (Block& block : blocks_) {
+      try {
+        encode_block(block, preparation_);
+        progress::beat();
+      } catch (...) {
+        block.error = std::current_exception();
+      }
+    }
+    for (const Block& block : blocks_) {
+      if (block.error) std::rethrow_exception(block.error);
+      rows_->append(block.ids);
+      for (const Example& example : block.examples) add_(example);
+      losses_.add(block.losses);
+    }
+    blocks_.clear();
+    if (total_bytes_ < bytes_worth_a_bar) return;
+    log::status(static_cast<double>(done_bytes_) / static_cast<double>(total_bytes_),
+                fmt::format("preparing shards: {}% of {}", 100 * done_bytes_ / total_bytes_,
+                            log::human_bytes(total_bytes_)));
+  }
+
+  const Preparation& preparation_;
+  const AddExample& add_;
+  int64_t total_bytes_;
+  int64_t done_bytes_ = 0;
+  // It stays open from piece to piece, since gzip cannot seek.
+  std::unique_ptr<RecordReader> reader_;
+  int64_t open_file_ = -1;
+  std::string text_;  // since the last safe cut
+  size_t next_cut_ = block_bytes;
+  std::vector<Block> blocks_;
+  std::unique_ptr<RowCutter> rows_;
+  Losses losses_;
+};
+
+}  // namespace
+
+Losses encode_pieces(const Preparation& preparation, std::span<const Piece> pieces,
+                     const AddExample& add, const std::function<void()>& end_piece) {
+  int64_t bytes = 0;
+  for (const Piece& piece : pieces) {
+    for (const Segment& segment : piece) bytes += segment.bytes;
+  }
+  PieceEncoder encoder(preparation, add, bytes);
+  for (const Piece& piece : pieces) {
+    encoder.encode(piece);
+    end_piece();
+  }
+  return encoder.losses();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <span>
+
+#include "core/digest.h"
+#include "data/record.h"
+#include "io/line_reader.h"
+
+namespace lockstep {
+
+inline constexpr int64_t longest_record = int64_t{64} << 20;
+
+// How a file is split: a Framing, with JSON's two forms apart.
+enum class Splitting : uint8_t { text, lines, paragraphs, rows, json_lines, json_document };
+
+// A record that is not parsed yet, since that can be left to another thread.
+struct RawRecord {
+  std::string text;  // empty for a blank line. With Splitting::text, a line or a part of one
+  int64_t line = 0;
+  int64_t number = 0;  // in a JSON document, which may have one line only; otherwise 0
+};
+
+// Splits a file into records, and holds one at a time. Its errors are those that leave the rest of
+// the file in doubt, which skipping a record would not mend.
+class RecordReader {
+ public:
+  // Between two records. Plain bytes, so that ranks can exchange it.
+  struct Position {
+    LineReader::Position text;
+    int64_t records = 0;
+    bool in_array = false;
+  };
+  // The clean text that has been read.
+  struct Passed {
+    int64_t bytes = 0;
+    Digest digest;
+  };
+
+  RecordReader(const TextFile& file, Splitting splitting);
+
+  bool next(RawRecord& record);
+
+  Position position() const;
+  // For a new reader, to a position that another one gave.
+  void skip_to(const Position& position);
+  Passed& passed() { return passed_; }
+
+ private:
+  bool has_text();
+  std::string_view take(size_t bytes);
+  void append(RawRecord& record, size_t bytes);
+  bool append_line(RawRecord& record);
+  bool find_element();
+  bool next_element(RawRecord& record);
+
+  LineReader lines_;
+  Splitting splitting_;
+  std::string_view rest_;  // of the last part that `lines_` gave
+  Position position_;      // of `rest_`
+  Passed passed_;
+};
+
+// `columns` picks and orders a row's cells; without it, all are kept.
+Record parse(RawRecord raw, const std::string& file, Splitting splitting,
+             std::span<const int16_t> columns = {});
+
+bool is_blank(std::string_view text);
+
+}  // namespace lockstep
