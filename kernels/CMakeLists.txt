@@ -1,5 +1,4 @@
-add_library(lockstep_kernels INTERFACE)
-target_link_libraries(lockstep_kernels INTERFACE lockstep_core)
+lockstep_library(kernels SOURCES cost.cpp PUBLIC lockstep_core)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/tensor.h"
 #include "kernels/kernels.h"
@@ -19,6 +20,14 @@ struct DeviceInfo {
   std::string model;     // "AVX-512" or "NVIDIA H100 80GB HBM3"
   std::string identity;  // a GPU's UUID, to notice two ranks on one card
   DType fastest_precision = DType::f32;
+};
+
+// What a device with a queue has been asked for so far.
+struct DeviceCounts {
+  int64_t launches = 0;  // a call of a library counts as one
+  int64_t uploaded_bytes = 0;
+  int64_t downloaded_bytes = 0;
+  int64_t host_waits = 0;  // for the whole queue, which leaves the device idle
 };
 
 // Device memory, on 256 bytes, with undefined contents. It must not outlive its device.
@@ -50,6 +59,11 @@ class Device {
   // Names the kernels between the two calls, for profilers.
   virtual void begin_range(const char* /*name*/) {}
   virtual void end_range() {}
+  // Notes when the work queued so far ends, without waiting for it.
+  virtual void stamp() {}
+  // Waits, and gives the seconds from the first stamp to each. Without a queue there are none.
+  virtual std::vector<double> take_stamps() { return {}; }
+  virtual DeviceCounts counts() const { return {}; }
 };
 
 std::unique_ptr<Device> open_cpu(int threads);

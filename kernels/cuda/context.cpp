@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/stamps.h"
 
 namespace lockstep::cuda {
 
@@ -49,6 +50,7 @@ void before_launch(const Context& context, const void* kernel, const Grid& grid)
 }
 
 void after_launch(const Context& context) {
+  ++launch_count();
   // The last error may be only an earlier poll's answer.
   const cudaError_t status = cudaGetLastError();
   if (status != cudaErrorNotReady) check(status, context.name);
@@ -56,6 +58,7 @@ void after_launch(const Context& context) {
 
 void run(const Context& context, const kernels::Zero& zero) {
   if (zero.out.count() == 0) return;
+  ++launch_count();
   check(cudaMemsetAsync(zero.out.data, 0, zero.out.bytes(), context.stream), context.name);
 }
 

@@ -13,6 +13,7 @@
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/self_check.h"
 #include "kernels/cuda/staging.h"
+#include "kernels/cuda/stamps.h"
 
 namespace lockstep {
 namespace cuda {
@@ -87,13 +88,17 @@ class CudaDevice final : public Gpu {
   }
 
   void upload(const void* from, const Tensor& to) override {
+    counts_.uploaded_bytes += to.bytes();
     staging_->upload(from, to.data, to.bytes());
   }
   void download(const Tensor& from, void* to) override {
     if (from.count() == 0) return synchronize();
+    counts_.downloaded_bytes += from.bytes();
+    ++counts_.host_waits;
     staging_->download(from.data, to, from.bytes());
   }
   void synchronize() override {
+    ++counts_.host_waits;
     wait([&] { return cudaStreamQuery(stream()); });
   }
 
@@ -127,6 +132,16 @@ class CudaDevice final : public Gpu {
 
   void begin_range(const char* name) override { nvtxRangePushA(name); }
   void end_range() override { nvtxRangePop(); }
+  void stamp() override { stamps_.add(stream()); }
+  std::vector<double> take_stamps() override {
+    synchronize();
+    return stamps_.take();
+  }
+  DeviceCounts counts() const override {
+    DeviceCounts now = counts_;
+    now.launches = launch_count();
+    return now;
+  }
 
  private:
   static constexpr int kernels_between_marks = 64;
@@ -184,6 +199,8 @@ class CudaDevice final : public Gpu {
   std::unique_ptr<Staging> staging_;
   std::unique_ptr<MatmulPlans> plans_;
   SelfChecks self_checks_;
+  Stamps stamps_;
+  DeviceCounts counts_;
   int64_t workspace_bytes_ = 0;
   Buffer workspace_;
 };

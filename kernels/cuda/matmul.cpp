@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "kernels/cuda/stamps.h"
 #include "kernels/cuda/workspace.h"
 
 namespace lockstep::cuda {
@@ -173,6 +174,7 @@ bool MatmulPlans::multiply(const Context& context, const Matmul& matmul, bool ad
   const float beta = add_to_out ? 1 : 0;
   const auto queue = [&](const Algorithm& algorithm) {
     if (!algorithm) return CUBLAS_STATUS_NOT_SUPPORTED;
+    ++launch_count();
     return cublasLtMatmul(state_->handle.get(), p.operation.get(), &alpha, matmul.b.data, p.a.get(),
                           matmul.a.data, p.b.get(), &beta, matmul.out.data, p.d.get(),
                           matmul.out.data, p.d.get(), &*algorithm, context.workspace,

@@ -60,6 +60,7 @@ std::optional<Executor::Fault> Executor::inspect(const Program& program, const F
 
 void Executor::upload_inputs(const Program& program, const Feed& feed) {
   sizes_ = feed.sizes;
+  host_copies_.clear();
   for (const Value input : program.inputs) {
     const std::string& name = plan_.graph[input].name;
     const std::vector<int32_t>& column = feed.columns.at(name);
@@ -67,7 +68,9 @@ void Executor::upload_inputs(const Program& program, const Feed& feed) {
     if (std::ssize(column) != to.rows || to.rows > plan_.graph.largest(input).rows) {
       throw RunError("the micro-batch's {} {} do not match the plan", column.size(), name);
     }
-    if (to.rows > 0) device_.upload(column.data(), to);
+    if (to.rows == 0) continue;
+    host_copies_[to.data] = column.data();
+    timeline_.wait_for(Span::Activity::data, "upload", [&] { device_.upload(column.data(), to); });
   }
 }
 
@@ -84,10 +87,19 @@ void Executor::run_steps(const Program& program, const std::function<void(int)>&
     is_training ? progress::at(node.place()) : progress::beat();
 
     results_.clear();
+    running_ = &node;
     device_.begin_range(node.name.c_str());
     node.work(*this);
     device_.end_range();
-    group_.poll();
+    // On the CPU, this is where collectives do their work.
+    const bool polling_takes_time =
+        plan_.request.device == DeviceKind::cpu && plan_.request.ranks > 1;
+    if (polling_takes_time) {
+      timeline_.wait_for(Span::Activity::communication, "advance collectives",
+                         [&] { group_.poll(); });
+    } else {
+      group_.poll();
+    }
     after_each(step);
     if (!plan_.request.reuse) poison_dead_buffers(program, step);
   }
@@ -135,16 +147,35 @@ Frame::Gradient Executor::gradient(Value parameter) {
   return {locate(value, sizes_), accumulate};
 }
 
+void Executor::run(const kernels::Kernel& kernel) {
+  const kernels::Cost cost = kernels::cost_of(kernel, [&](const Tensor& input) {
+    const auto copy = host_copies_.find(input.data);
+    return copy == host_copies_.end() ? nullptr : copy->second;
+  });
+  if (running_ != nullptr && is_model_work(running_->phase)) model_flops_ += cost.flops;
+  if (!timeline_.is_recording()) return device_.run(kernel);
+  timeline_.time({Span::Activity::kernel, running_, cost, variant_of(kernel), shape_of(kernel)},
+                 [&] { device_.run(kernel); });
+}
+
+void Executor::communicate(std::string_view what, const std::function<void()>& work) {
+  timeline_.time({Span::Activity::communication, running_, {what}}, work);
+}
+
 void Executor::start(Collective collective, Value value) {
   const Tensor tensor = locate(value, sizes_);
   Group::Ticket& ticket = tickets_[value.id];
-  switch (collective) {
-    case Collective::all_reduce: ticket = group_.start_all_reduce(tensor); break;
-    case Collective::reduce_scatter: ticket = group_.start_reduce_scatter(tensor); break;
-    case Collective::all_gather: ticket = group_.start_all_gather(tensor); break;
-  }
+  communicate("start a collective", [&] {
+    switch (collective) {
+      case Collective::all_reduce: ticket = group_.start_all_reduce(tensor); break;
+      case Collective::reduce_scatter: ticket = group_.start_reduce_scatter(tensor); break;
+      case Collective::all_gather: ticket = group_.start_all_gather(tensor); break;
+    }
+  });
 }
 
-void Executor::wait(Value value) { group_.wait(tickets_.at(value.id)); }
+void Executor::wait(Value value) {
+  communicate("wait for a collective", [&] { group_.wait(tickets_.at(value.id)); });
+}
 
 }  // namespace lockstep

@@ -2,11 +2,13 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "comm/group.h"
 #include "graph/feed.h"
 #include "graph/totals.h"
 #include "plan/plan.h"
+#include "train/timeline.h"
 
 namespace lockstep {
 
@@ -29,12 +31,16 @@ class Executor final : private Frame {
   Totals take_totals();
   Tensor lasting(Value value) const { return locate(value, plan_.graph.settings().capacity); }
 
+  // What the forward and backward passes have computed since the last call: MFU's numerator.
+  double take_model_flops() { return std::exchange(model_flops_, 0); }
+  Timeline& timeline() { return timeline_; }
+
   const Plan& plan() const { return plan_; }
   Device& device() const { return device_; }
 
  private:
   Gradient gradient(Value parameter) override;
-  void run(const kernels::Kernel& kernel) override { device_.run(kernel); }
+  void run(const kernels::Kernel& kernel) override;
   void start(Collective collective, Value value) override;
   void wait(Value value) override;
   Tensor tensor(Value value, Access access) override;
@@ -42,6 +48,7 @@ class Executor final : private Frame {
   Tensor locate(Value value, const Sizes& sizes) const;
   void upload_inputs(const Program& program, const Feed& feed);
   void run_steps(const Program& program, const std::function<void(int step)>& after_each);
+  void communicate(std::string_view what, const std::function<void()>& work);
   void poison_dead_buffers(const Program& program, int step);
 
   const Plan& plan_;
@@ -55,6 +62,11 @@ class Executor final : private Frame {
   int64_t clock_ = 0;
   std::vector<int64_t> written_at_;
   std::vector<Value> results_;  // of the running step
+
+  Timeline timeline_{device_};
+  const Node* running_ = nullptr;
+  std::map<const void*, const int32_t*> host_copies_;  // of the running program's inputs
+  double model_flops_ = 0;
 };
 
 }  // namespace lockstep

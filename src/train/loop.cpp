@@ -7,6 +7,7 @@
 #include "core/progress.h"
 #include "train/evaluation.h"
 #include "train/metrics_file.h"
+#include "train/profiler.h"
 #include "train/state.h"
 #include "train/stepper.h"
 
@@ -19,15 +20,18 @@ class Pace {
   void observe(const StepRecord& record) {
     steps_ = steps_ * memory + 1;
     tokens_ = tokens_ * memory + static_cast<double>(record.tokens);
+    flops_ = flops_ * memory + record.flops;
     seconds_ = seconds_ * memory + record.seconds;
   }
   double tokens_per_second() const { return tokens_ / seconds_; }
+  double flops_per_second() const { return flops_ / seconds_; }
   double seconds_for(int64_t steps) const { return static_cast<double>(steps) * seconds_ / steps_; }
 
  private:
   static constexpr double memory = 0.95;
   double steps_ = 0;
   double tokens_ = 0;
+  double flops_ = 0;
   double seconds_ = 0;
 };
 
@@ -52,6 +56,7 @@ class Loop {
     progress::set_step(state_.step);
     forget_lost_best();
     for (;; step()) {
+      if (is_over() || stopping_) profiler_.finish();
       // Saving comes first, so that a failure in the evaluation loses no step.
       if (is_over() || stopping_ || every(deck_.train.save_every)) save();
       if (!stopping_ && evaluation_is_due()) evaluate();
@@ -91,9 +96,11 @@ class Loop {
   }
 
   void step() {
+    profiler_.begin_step(state_.step + 1);
     const Stepper::Outcome outcome = stepper_.step([&] { return wants_stop(); });
     if (metrics_) metrics_->append(outcome.record.json());
     if (!outcome.failure.empty()) fail(outcome.failure);
+    profiler_.end_step();
     stopping_ = outcome.stop;
     show(outcome.record);
     if (every(deck_.train.check_every)) require_same_weights(run_.replica, ExitCode::failure);
@@ -118,13 +125,23 @@ class Loop {
     state_.best_step = -1;
   }
 
+  // Measuring the CPU's peak waits until the run has done far more work than that takes.
+  std::string utilisation(const StepRecord& record) {
+    flops_per_rank_ += record.flops / world_.size();
+    if (flops_per_rank_ < 20 * Peak::probe_flops) return "";
+    const double rate = pace_.flops_per_second() / world_.size();
+    const std::optional<double> peak = peak_.flops_per_second();
+    if (!peak) return fmt::format("  {:.3g} TFLOP/s a rank", rate / 1e12);
+    return fmt::format("  MFU {:.0f}%", 100 * rate / *peak);
+  }
+
   void show(const StepRecord& record) {
     pace_.observe(record);
     const int64_t total = stepper_.total_steps();
     const bool is_scaled = run_.replica.plan().request.dtype == DType::f16;
     log::status(static_cast<double>(record.step) / static_cast<double>(total),
-                fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s{}  {} left", record.step,
-                            total, record.loss, pace_.tokens_per_second(),
+                fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s{}{}  {} left", record.step,
+                            total, record.loss, pace_.tokens_per_second(), utilisation(record),
                             is_scaled ? fmt::format("  loss scale {}", record.loss_scale) : "",
                             log::human_duration(pace_.seconds_for(total - record.step))));
   }
@@ -208,6 +225,9 @@ class Loop {
   bool stopping_ = false;
   std::unique_ptr<MetricsFile> metrics_;  // on rank 0
   Pace pace_;
+  double flops_per_rank_ = 0;
+  Peak peak_{run_.replica};
+  Profiler profiler_{deck_, run_.replica, peak_};
 };
 
 }  // namespace

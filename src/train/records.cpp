@@ -16,9 +16,10 @@ std::string number(double value) {
 
 std::string StepRecord::json() const {
   return fmt::format(R"({{"event":"step","step":{},"loss":{},"grad_norm":{},"lr":{},)"
-                     R"("loss_scale":{},"skipped":{},"tokens":{},"targets":{},"seconds":{:.6f}}})",
+                     R"("loss_scale":{},"skipped":{},"tokens":{},"targets":{},"seconds":{:.6f},)"
+                     R"("flops":{:.0f}}})",
                      step, number(loss), number(grad_norm), lr, loss_scale, skipped, tokens,
-                     targets, seconds);
+                     targets, seconds, flops);
 }
 
 std::string EvalRecord::json() const {

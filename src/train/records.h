@@ -16,6 +16,7 @@ struct StepRecord {
   int64_t tokens = 0;
   int64_t targets = 0;
   double seconds = 0;
+  double flops = 0;  // of the model, over all ranks
 
   std::string json() const;
 };

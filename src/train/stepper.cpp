@@ -37,9 +37,15 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   const double waited_before = progress::seconds_waited();
   progress::set_step(++state_.step);
   progress::at("reading a batch");
-  const Batch batch = loader_.take(state_.step);
+  Timeline& timeline = replica_.executor().timeline();
+  const auto sum = [&](std::span<double> values) {
+    timeline.wait_for(Span::Activity::communication, "sum over ranks", [&] { world.sum(values); });
+  };
+  Batch batch;
+  timeline.wait_for(Span::Activity::data, "read a batch",
+                    [&] { batch = loader_.take(state_.step); });
   std::array counts{static_cast<double>(batch.tokens), static_cast<double>(batch.targets)};
-  world.sum(counts);
+  sum(counts);
 
   StepRecord record{.step = state_.step,
                     .lr = learning_rate(deck_, state_.updates, total_steps_, model_width_),
@@ -51,23 +57,26 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
                       .targets = record.targets,
                       .learning_rate = record.lr,
                       .update = state_.updates + 1};
+  replica_.executor().take_model_flops();  // those of an evaluation
   const Totals totals = record.targets > 0 ? compute(batch, moment) : Totals{};
 
-  // One sum carries the loss, the wish to stop, and each rank's seconds and tokens.
-  std::vector<double> sums(2 + 2 * world.size());
-  const auto seconds = std::span(sums).subspan(2, world.size());
+  // One sum carries the loss, the wish to stop, the work, and each rank's seconds and tokens.
+  std::vector<double> sums(3 + 2 * world.size());
+  const auto seconds = std::span(sums).subspan(3, world.size());
   const auto tokens = std::span(sums).last(world.size());
   sums[0] = totals.loss;
   sums[1] = wants_stop() ? 1 : 0;
+  sums[2] = replica_.executor().take_model_flops();
   seconds[world.rank()] = clock.seconds() - (progress::seconds_waited() - waited_before);
   tokens[world.rank()] = static_cast<double>(batch.tokens);
-  world.sum(sums);
+  sum(sums);
   stragglers_.observe(seconds, tokens);
 
   record.loss = sums[0] / static_cast<double>(std::max<int64_t>(record.targets, 1));
   record.grad_norm = std::sqrt(totals.grad_squares[0] + totals.grad_squares[1]);
   const bool overflowed = !std::isfinite(record.grad_norm);
   record.skipped = overflowed || record.targets == 0;
+  record.flops = sums[2];
   record.seconds = clock.seconds();
 
   Outcome outcome{record, sums[1] > 0};

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <list>
 #include <map>
@@ -20,6 +21,8 @@ struct CUevent_st {
   int64_t position = 0;  // of its last record, among all work
   // Of the latest record. An event that was never recorded counts as complete.
   std::shared_ptr<bool> reached = std::make_shared<bool>(true);
+  bool keeps_time = false;
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;  // null until it is recorded
 };
 
 namespace lockstep::sim {
@@ -400,9 +403,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int flags) {
   return runtime_call(__func__, [&] {
     auto made = std::make_unique<CUevent_st>();
+    made->keeps_time = (flags & cudaEventDisableTiming) == 0;
     *event = made.get();
     context().events[*event] = std::move(made);
   });
@@ -415,8 +419,24 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return runtime_call(__func__, [&] {
     const auto reached = resolve(event).reached = std::make_shared<bool>(false);
-    streams::enqueue(stream, "an event", [reached] { return *reached = true; });
+    const auto time = event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    streams::enqueue(stream, "an event", [reached, time] {
+      *time = std::chrono::steady_clock::now();
+      return *reached = true;
+    });
     resolve(event).position = streams::enqueued();
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  return query(__func__, [&] {
+    for (cudaEvent_t event : {start, end}) {
+      if (resolve(event).keeps_time && event->time) continue;
+      refuse(cudaErrorInvalidResourceHandle, "the event keeps no time, or was never recorded");
+    }
+    if (!*start->reached || !*end->reached) return false;
+    *ms = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return true;
   });
 }
 
