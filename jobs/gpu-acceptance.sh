@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Proves and times Lockstep on this machine's GPUs, in under 8 minutes and without a network.
+# Proves and times Lockstep on this machine's GPUs, in under 10 minutes and without a network.
 # Run it from a built checkout or from the unpacked bundle:
 #
 #   jobs/gpu-acceptance.sh [--simulator] [--build FOLDER] [OUTPUT]
@@ -47,7 +47,7 @@ ranks=$((gpus > 0 ? gpus : 1))
 mkdir -p "$output" || exit 2
 rm -f "$output"/*.log
 
-deadline=$((SECONDS + 460))
+deadline=$((SECONDS + 580))
 verdicts=()
 quoted=() # the logs that the summary shows
 failures=0
@@ -105,10 +105,22 @@ check_training() {
   done
 }
 
-race_pytorch() {
-  if ! python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null; then
-    record skipped gpt2 "no python3 with PyTorch" && return
+python_has() {
+  python3 -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' \
+    "$@" 2>/dev/null
+}
+
+check_families() {
+  if $simulator; then record skipped families "tests/parity runs them on the simulator" && return; fi
+  if ! python_has torch transformers h5py pytest; then
+    record skipped families "no python3 with PyTorch, transformers, h5py and pytest" && return
   fi
+  step --quote families 150 python3 -m pytest --quiet --tb=short -p no:cacheprovider --gpu \
+    --build="$(dirname "$(command -v "$lockstep")")" "$root/tests/parity/test_families.py::TestOnAGpu"
+}
+
+race_pytorch() {
+  if ! python_has torch; then record skipped gpt2 "no python3 with PyTorch" && return; fi
   local precision shape=(--batch 32 --length 1024)
   if $simulator; then shape=(--toy); fi
   for precision in "${precisions[@]}"; do
@@ -123,6 +135,7 @@ $simulator || step --quote machine 15 nvidia-smi \
 step op-tests 60 env GTEST_TOTAL_SHARDS=$op_shards GTEST_SHARD_INDEX=0 "$op_tests" --gtest_brief=1
 check_nccl
 check_training
+check_families
 step --quote kernels 40 "$benchmarks" --device=cuda --benchmark_min_time=0.1 "${sizes[@]}"
 sanitize
 race_pytorch

@@ -107,4 +107,5 @@ add_mpi
 add_libraries
 add_licences
 cd "$source_root"
-tar --exclude __pycache__ -c docs inputs/* jobs bench/*.py tests/parity | tar -C "$stage" -x
+tar --exclude __pycache__ -c docs inputs/* jobs bench/*.py pytest.ini tests/*.py tests/parity |
+  tar -C "$stage" -x

@@ -24,7 +24,7 @@ TOLERANCES = {
 
 
 def differences(records, expected, precision="fp32"):
-    """Where records depart from PyTorch's, as sentences."""
+    """Where records depart from PyTorch's, as sentences. Metrics have the loss's tolerance."""
     if len(records) != len(expected):
         return [f"{len(records)} records where PyTorch has {len(expected)}"]
     tolerances = {"lr": 1e-12, "targets": 0, "examples": 0, **TOLERANCES[precision]}
@@ -32,7 +32,8 @@ def differences(records, expected, precision="fp32"):
         f"step {ours['step']}: {key} is {ours[key]}, and PyTorch's {value}"
         for ours, theirs in zip(records, expected)  # noqa: B905 (old Pythons on cluster nodes)
         for key, value in theirs.items()
-        if ours[key] is None or not abs(ours[key] - value) <= tolerances[key] * abs(value)
+        if ours[key] is None
+        or not abs(ours[key] - value) <= tolerances.get(key, tolerances["loss"]) * abs(value)
     ]
 
 

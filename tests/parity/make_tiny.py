@@ -6,6 +6,7 @@ from pathlib import Path
 import reference
 import torch
 import transformers
+from families.gpt2 import Gpt2
 
 TINY = Path(__file__).parent / "tiny"
 VOCABULARY = 101
@@ -15,9 +16,8 @@ VALID_LENGTHS = [6, 40, 2, 19, 1, 27, 11]
 
 
 def main():
-    model = reference.random_model(
-        0, vocab_size=VOCABULARY, n_positions=40, n_embd=64, n_head=2, n_layer=2, n_inner=96
-    )
+    family = Gpt2()
+    model = family.random_model(0, **family.config(32, 40) | {"vocab_size": VOCABULARY})
     model.half().save_pretrained(TINY / "model")
     (TINY / "model" / "generation_config.json").unlink()
     train = reference.random_examples(1, TRAIN_LENGTHS, VOCABULARY)
@@ -25,14 +25,12 @@ def main():
     reference.write_shard(TINY / "train.h5", train)
     reference.write_shard(TINY / "valid.h5", valid)
 
-    model, _ = reference.load_model(TINY / "model")
+    model, _ = family.load(TINY / "model")
     expected = {
         "made_with": f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
-        "eval_before": reference.evaluate(model, valid),
-        "steps": reference.train(
-            model, train, batch_size=5, steps=8, lr=3e-3, weight_decay=0.1, warmup_steps=2
-        ),
-        "eval": reference.evaluate(model, valid),
+        "eval_before": reference.evaluate(family, model, valid),
+        "steps": reference.train(family, model, train),
+        "eval": reference.evaluate(family, model, valid),
     }
     (TINY / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 

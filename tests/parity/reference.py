@@ -9,28 +9,6 @@ import transformers
 from dropout_masks import same_dropout
 
 NO_LABEL = -100
-# PyTorch's fp32 softmax on the CPU adds a whole row in one vector, which swallows the smallest
-# terms. Over GPT-2's vocabulary that biases gradients by 2e-4, more than anything under test.
-LARGEST_FP32_SOFTMAX = 4096
-
-
-def random_model(seed, **options):
-    """A GPT-2 in which every parameter matters: no bias is zero, and no norm's weight is one."""
-    torch.manual_seed(seed)
-    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **options)
-    model = transformers.GPT2LMHeadModel(config)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.08 * torch.randn_like(parameter)
-    return model
-
-
-def load_model(folder):
-    model, report = transformers.GPT2LMHeadModel.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-    )
-    assert not report["missing_keys"] and not report["mismatched_keys"], report
-    return model.eval(), report  # eval() turns dropout off
 
 
 def random_examples(seed, lengths, vocabulary, labelled=False, typed=False):
@@ -64,37 +42,35 @@ def padded(rows, filler):
     return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=filler)
 
 
-def mean_loss(model, examples):
-    """The loss, and the number of targets behind it."""
-    labels = padded([example.get("labels", example["tokens"]) for example in examples], NO_LABEL)
-    inputs = {
-        "input_ids": padded([example["tokens"] for example in examples], 0),
-        "attention_mask": padded([np.ones(len(example["tokens"])) for example in examples], 0),
-    }
-    if "type_ids" in examples[0]:
-        inputs["token_type_ids"] = padded([example["type_ids"] for example in examples], 0)
-    targets = labels[:, 1:]
-    if model.config.vocab_size <= LARGEST_FP32_SOFTMAX:
-        loss = model(**inputs, labels=labels).loss
-    else:
-        logits = model(**inputs).logits[:, :-1][targets != NO_LABEL]
-        loss = torch.nn.functional.cross_entropy(logits.double(), targets[targets != NO_LABEL])
-    return loss, int((targets != NO_LABEL).sum())
-
-
-def evaluate(model, examples):
+def evaluate(family, model, examples):
     with torch.no_grad():
-        loss, targets = mean_loss(model, examples)
-    return {"loss": loss.item(), "examples": len(examples), "targets": targets}
+        loss, targets = family.loss(model, examples)
+        metrics = family.metrics(model, examples)
+    return {"loss": loss.item() / targets, "examples": len(examples), "targets": targets, **metrics}
 
 
-def train(model, examples, *, batch_size, steps, lr, weight_decay, warmup_steps, dropout=False):
-    """Takes the examples in order, with a linear schedule. Returns a record for each step."""
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim == 2], "weight_decay": weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=lr)
+def adamw(family, model, lr, weight_decay):
+    groups = [{"params": [], "weight_decay": 0.0}, {"params": [], "weight_decay": weight_decay}]
+    for name, parameter in model.named_parameters():
+        groups[family.decays(name, parameter)]["params"].append(parameter)
+    return torch.optim.AdamW(groups, lr=lr)
+
+
+def train(
+    family,
+    model,
+    examples,
+    *,
+    batch_size=5,
+    steps=8,
+    lr=3e-3,
+    weight_decay=0.1,
+    warmup_steps=2,
+    dropout=False,
+    make_optimizer=adamw,
+):
+    """Takes the examples in order, by default as tiny/deck.yaml does. Gives a record a step."""
+    optimizer = make_optimizer(family, model, lr, weight_decay)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, warmup_steps, steps)
     numbers = range(len(examples))
     batches = [numbers[first : first + batch_size] for first in numbers[::batch_size]]
@@ -103,14 +79,14 @@ def train(model, examples, *, batch_size, steps, lr, weight_decay, warmup_steps,
         batch = batches[step % len(batches)]
         model.train(dropout)
         with same_dropout(0, step + 1, batch) if dropout else contextlib.nullcontext():
-            loss, targets = mean_loss(model, [examples[number] for number in batch])
+            loss, targets = family.loss(model, [examples[number] for number in batch])
         model.eval()
         optimizer.zero_grad()
-        loss.backward()
+        (loss / targets).backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         records.append(
             {
-                "loss": loss.item(),
+                "loss": loss.item() / targets,
                 "grad_norm": norm.item(),
                 "lr": schedule.get_last_lr()[0],
                 "targets": targets,

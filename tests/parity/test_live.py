@@ -1,4 +1,4 @@
-"""Lockstep beside the PyTorch and transformers that are installed."""
+"""What all families share, on GPT-2, beside the PyTorch and transformers that are installed."""
 
 import json
 
@@ -8,11 +8,12 @@ import reference
 import torch
 import transformers
 from check import EXPECTED, differences
+from families.gpt2 import Gpt2
 from harness import TINY, tiny_deck
+from trial import LENGTHS, Trial
 
-RECIPE = {"batch_size": 5, "steps": 8, "lr": 3e-3, "weight_decay": 0.1, "warmup_steps": 2}
-LENGTHS = [17, 3, 32, 9, 26, 1, 31, 12, 2, 21, 32, 5]
-SMALL = {"vocab_size": 83, "n_positions": 32, "n_embd": 32, "n_head": 4, "n_layer": 2}
+GPT2 = Gpt2()
+LEARNING_RATE = 3e-3  # the tiny deck's
 PRETRAINED = "distilbert/distilgpt2"
 SENTENCES = [
     "A ferry leaves only when the last car is aboard, however early the first one came.",
@@ -29,57 +30,29 @@ def read_shard(path):
     return [{"tokens": tokens[a:b]} for a, b in zip(offsets[:-1], offsets[1:], strict=True)]
 
 
-def train_both(lockstep, model, examples, *overrides, ranks=2, **changes):
+def train_both(lockstep, model, examples, *overrides, ranks=2, **recipe):
     """Trains the folder or hub name `model` in both, and compares steps and exported logits."""
-    recipe = RECIPE | changes
-    reference.write_shard(lockstep.folder / "data.h5", examples)
-    run = lockstep.train(
-        f"model.from={model}",
-        "data.train=data.h5",
-        "data.valid=data.h5",
-        f"batch.size={recipe['batch_size']}",
-        f"optimizer.lr={recipe['lr']}",
-        *overrides,
-        ranks=ranks,
-    )
-    theirs, _ = reference.load_model(model)
-    assert not differences(run.steps, reference.train(theirs, examples, **recipe))
-
-    ours, report = reference.load_model(run.output / "model")
-    assert not report["unexpected_keys"]
-    assert not differences(run.evals, [reference.evaluate(ours, examples)])
-    tokens = torch.as_tensor(examples[0]["tokens"])[None]
-    with torch.no_grad():
-        our_scores, their_scores = (m(tokens).logits.log_softmax(-1) for m in (ours, theirs))
-    torch.testing.assert_close(our_scores, their_scores, rtol=1e-3, atol=1e-3)
+    trial = Trial(GPT2, model, examples, lockstep.folder, **recipe)
+    run = trial.train(lockstep, *overrides, ranks=ranks)
+    trial.check_steps(run)
+    trial.check_export(run)
     return run
 
 
+def random_model(seed, **options):
+    return GPT2.random_model(seed, **GPT2.config(8, 32) | options)
+
+
 def save_random(lockstep, **options):
-    reference.random_model(3, **SMALL | options).save_pretrained(lockstep.folder / "start")
+    random_model(3, **options).save_pretrained(lockstep.folder / "start")
     return lockstep.folder / "start"
 
 
 def test_the_recorded_figures_are_still_pytorchs():
-    model, _ = reference.load_model(TINY / "model")
-    steps = reference.train(model, read_shard(TINY / "train.h5"), **RECIPE)
+    model, _ = GPT2.load(TINY / "model")
+    steps = reference.train(GPT2, model, read_shard(TINY / "train.h5"))
     numbered = [{"step": number + 1, **step} for number, step in enumerate(steps)]
     assert not differences(numbered, EXPECTED["steps"])
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"tie_word_embeddings": False, "activation_function": "gelu"},
-        {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"},
-        {"scale_attn_weights": False, "layer_norm_epsilon": 1e-2},
-        {"n_embd": 21, "n_head": 3, "n_inner": 19},
-    ],
-    ids=["untied", "scaled_by_layer", "unscaled", "odd_sizes"],
-)
-def test_config_options(lockstep, options):
-    examples = reference.random_examples(4, LENGTHS, 83)
-    train_both(lockstep, save_random(lockstep, **options), examples, "memory.zero=2", ranks=3)
 
 
 def test_labels_and_token_types(lockstep):
@@ -103,11 +76,11 @@ def test_logits_in_several_chunks(lockstep):
     plan = lockstep("plan", *tiny_deck()[:1], f"model.from={model}", "--json")
     assert json.loads(plan.stdout)["logits_bytes"] < 5 * 31 * 300_000 * 4
     examples = reference.random_examples(8, [32] * 5, 300_000)
-    train_both(lockstep, model, examples, "train.steps=3", ranks=1, steps=3)
+    train_both(lockstep, model, examples, ranks=1, steps=3)
 
 
 def test_sharded_bf16_weights(lockstep):
-    model = reference.random_model(9, **SMALL).bfloat16()
+    model = random_model(9).bfloat16()
     model.save_pretrained(lockstep.folder / "start", max_shard_size="20KB")
     assert (lockstep.folder / "start" / "model.safetensors.index.json").exists()
     train_both(lockstep, lockstep.folder / "start", reference.random_examples(9, LENGTHS, 83))
@@ -127,10 +100,10 @@ def test_sharded_bf16_weights(lockstep):
 )
 def test_schedules(lockstep, name, theirs, options):
     run = lockstep.train(f"schedule.name={name}", "schedule.min_ratio=0.1", "train.steps=20")
-    optimizer = torch.optim.SGD([torch.zeros(1)], lr=RECIPE["lr"])
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=LEARNING_RATE)
     curve = transformers.get_scheduler(theirs, optimizer, 2, 20, options).lr_lambdas[0]
     # Of the three, only transformers' wsd starts its warm-up from the floor.
-    expected = [RECIPE["lr"] * (step / 2 if step < 2 else curve(step)) for step in range(20)]
+    expected = [LEARNING_RATE * (step / 2 if step < 2 else curve(step)) for step in range(20)]
     assert run.column("lr") == pytest.approx(expected, rel=1e-12)
 
 
@@ -152,7 +125,7 @@ def test_greedy_text_is_transformers(lockstep, tokenizer):
     settings = [f"model.from={PRETRAINED}", "predict.max_tokens=12"]
     result = lockstep("predict", *tiny_deck()[:1], *settings, "--input", "prompts.txt", ranks=2)
 
-    model, _ = reference.load_model(PRETRAINED)
+    model, _ = GPT2.load(PRETRAINED)
     expected = []
     for prompt in prompts:
         inputs = tokenizer(prompt, return_tensors="pt")

@@ -19,7 +19,7 @@ def test_every_step_passes(build, tmp_path):
     assert code == 0, summary
     steps = ["op-tests", "doctor", "collectives", "parity-fp32", "parity-fp16", "kernels"]
     passed = dict.fromkeys([*steps, "gpt2-fp16"], "passed")
-    assert verdicts == {**passed, "compute-sanitizer": "skipped"}
+    assert verdicts == {**passed, "families": "skipped", "compute-sanitizer": "skipped"}
     assert "no figure here says anything about a GPU" in summary
 
 
