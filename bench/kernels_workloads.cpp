@@ -149,7 +149,7 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
   });
   add("residual_norm", norms, 4, [=](Operands& o) {
     return Norm{rows(o), rows(o), mask(o, s), row(o, s.dtype), row(o, s.dtype),
-                1e-5f,   rows(o), rows(o),    moments(o)};
+                1e-5f,   true,    rows(o),    rows(o),         moments(o)};
   });
   add("residual_norm_backward", norms, s.dropout > 0 ? 5 : 4, [=](Operands& o) {
     return NormBackward{.grad_out = rows(o),
@@ -160,17 +160,23 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
                         .mask = mask(o, s),
                         .grad_residual = rows(o),
                         .grad_x = s.dropout > 0 ? rows(o) : Tensor{},
-                        .grad_weight = row(o, DType::f32),
-                        .grad_bias = row(o, DType::f32)};
+                        .grad_weight = {row(o, DType::f32)},
+                        .grad_bias = {row(o, DType::f32)},
+                        .grad_x_bias = {row(o, DType::f32)}};
   });
   add("gelu", s.layers, 8, [=](Operands& o) {
     return Activation{Nonlinearity::gelu_tanh, rows(o, 4), rows(o, 4)};
   });
   add("gelu_backward", s.layers, 12, [=](Operands& o) {
-    return ActivationBackward{Nonlinearity::gelu_tanh, rows(o, 4), rows(o, 4), rows(o, 4)};
+    return ActivationBackward{Nonlinearity::gelu_tanh,
+                              rows(o, 4),
+                              rows(o, 4),
+                              rows(o, 4),
+                              {},
+                              {o.zeros(DType::f32, 1, 4 * s.width)}};
   });
-  // A block's four biases are nine widths in all.
-  add("bias_gradient", 3 * s.layers, 3, [=](Operands& o) {
+  // Of the queries, keys and values. The other biases' are summed by the kernels above.
+  add("bias_gradient", s.layers, 3, [=](Operands& o) {
     return ColumnSum{rows(o, 3), o.zeros(DType::f32, 1, 3 * s.width)};
   });
   list.push_back({"cross_entropy", ceil_div(s.tokens(), s.head_rows), Ceiling::copy,

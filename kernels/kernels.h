@@ -30,6 +30,12 @@ struct DropoutMask {
   float keep_scale() const { return 65536.0f / static_cast<float>(65536 - threshold()); }
 };
 
+// Where a parameter's gradient goes. Without a tensor nobody wants it, and it is not computed.
+struct Gradient {
+  Tensor tensor;
+  bool accumulate = false;  // whether the tensor already holds part of the sum
+};
+
 // Sets a tensor of any type to zero.
 struct Zero {
   Tensor out;
@@ -41,18 +47,32 @@ struct Copy {
   Tensor out;
 };
 
-// out [M, N] = a [M, K] * b [K, N] + bias. A transposed operand is stored the other way round.
-// All but `bias` may be strided, at any alignment. `out` may be fp32 for 16-bit operands.
+// out [M, N] = scale * a [M, K] * b [K, N] + bias, or + keep * addend. A transposed operand is
+// stored the other way round. All but `bias` may be strided, at any alignment. `out` may be fp32
+// for 16-bit operands.
 struct Matmul {
   Tensor a;
   Tensor b;
-  Tensor bias;  // optional, [1, N], of out's type; never with `accumulate`
+  Tensor bias;  // optional, [1, N], of out's type; never with an addend or a batch
   Tensor out;
   bool transpose_a = false;
   bool transpose_b = false;
-  bool accumulate = false;  // only when `out` is fp32
+  bool accumulate = false;  // `out` is its own addend
+  Tensor addend;            // optional, like `out`; may be a or b
+  float scale = 1;
+  float keep = 1;
+  int64_t batch = 1;  // each tensor is this many matrices, one below the other
 
-  int64_t depth() const { return transpose_a ? a.rows : a.cols; }
+  Tensor added() const { return accumulate ? out : addend; }
+  int64_t depth() const { return transpose_a ? a.rows / batch : a.cols; }
+  Matmul item(int64_t index) const {
+    Matmul one = *this;
+    one.batch = 1;
+    for (Tensor* t : {&one.a, &one.b, &one.out, &one.addend}) {
+      *t = t->slice_rows(t->rows / batch * index, t->rows / batch);
+    }
+    return one;
+  }
 };
 
 // A bias's gradient: out = the sum of x's rows.
@@ -80,6 +100,7 @@ struct EmbeddingBackward {
   Tensor order;       // int32 [rows, 1]: the row numbers, stably sorted by id. Spares atomics
   Tensor grad_table;  // fp32 [entries, width]
   bool accumulate = false;
+  int64_t padding_id = -1;  // a row of the table that gets nothing
 };
 
 // out = residual + dropout(x). Without a residual it is its own derivative; at rate 0, a sum.
@@ -90,15 +111,17 @@ struct Dropout {
   Tensor out;
 };
 
-// sum = residual + dropout(x), rounded to its type; out = layer_norm(sum) * weight + bias.
+// sum = residual + dropout(x), rounded to its type; out = normalised(sum) * weight + bias.
+// Beside a 16-bit `out`, `x` and `residual` each may be fp32 if `sum` is, or is absent.
 struct Norm {
   Tensor x;         // [rows, width]
   Tensor residual;  // optional
   DropoutMask mask;
   Tensor weight;  // [1, width]
-  Tensor bias;    // [1, width]
+  Tensor bias;    // optional, [1, width]
   float epsilon = 0;
-  Tensor sum;  // absent when there is neither residual nor dropout
+  bool centred = true;  // layer norm; if not, the mean counts as 0, which is RMS norm
+  Tensor sum;           // absent when there is neither residual nor dropout
   Tensor out;
   Tensor moments;  // fp32 [rows, 2]: mean, and 1 / sqrt(variance + epsilon)
 };
@@ -106,23 +129,28 @@ struct Norm {
 struct NormBackward {
   Tensor grad_out;
   Tensor grad_sum;  // optional: the gradient that `sum` got from its other readers
-  Tensor sum;       // what was normalised
+  Tensor sum;       // what was normalised. It alone may be fp32 beside 16-bit tensors
   Tensor moments;
   Tensor weight;
+  bool centred = true;
   DropoutMask mask;
   Tensor grad_residual;  // the whole gradient of `sum`
   Tensor grad_x;         // dropout(grad_residual); present only when the mask is active
-  Tensor grad_weight;
-  Tensor grad_bias;
-  bool accumulate = false;
+  Gradient grad_weight;
+  Gradient grad_bias;
+  Gradient grad_x_bias;  // of a bias in x: the sum of the rows of x's gradient
 };
 
-enum class Nonlinearity { gelu_tanh, gelu_erf, relu };
+enum class Nonlinearity { gelu_tanh, gelu_erf, relu, silu };
 
+// out = dropout(f(x)). If x is twice as wide as out, it is gated: dropout(f(left) * right).
 struct Activation {
   Nonlinearity function{};
   Tensor x;
   Tensor out;
+  DropoutMask mask;
+
+  bool gated() const { return x.cols != out.cols; }
 };
 
 struct ActivationBackward {
@@ -130,6 +158,40 @@ struct ActivationBackward {
   Tensor x;
   Tensor grad_out;
   Tensor grad_x;
+  DropoutMask mask;
+  Gradient grad_x_bias;  // as in NormBackward
+
+  bool gated() const { return x.cols != grad_out.cols; }
+};
+
+// A row of out = the sines of position * frequencies, and then their cosines. As in transformers,
+// the angle is rounded to fp32.
+struct Sinusoids {
+  Tensor positions;    // int32 [rows, 1], of either sign
+  Tensor frequencies;  // fp32 [1, width / 2]
+  Tensor out;          // [rows, width], of any floating-point type
+};
+
+// Rotary positions: in each head, element i of the first half and of the second turn by angle i.
+// With weights, each head is first RMS-normalised.
+struct Rotary {
+  Tensor x;  // [rows, heads * head size]: the queries' heads, then the keys'. May be strided
+  Tensor sinusoids;  // fp32 [rows, head size], which is even and at most 256
+  int64_t query_heads = 0;
+  Tensor query_weight;  // optional, [1, head size]
+  Tensor key_weight;    // present with query_weight
+  float epsilon = 0;
+  Tensor out;  // may be strided, and may be x itself
+
+  int64_t head_size() const { return sinusoids.cols; }
+  int64_t heads() const { return x.cols / head_size(); }
+};
+
+struct RotaryBackward {
+  Rotary forward;  // its x is read only if there are weights, and its out never
+  Tensor grads;    // out's gradient, which x's replaces. May be strided
+  Gradient grad_query_weight;
+  Gradient grad_key_weight;
 };
 
 // out = dropout(softmax(scale * q k^T + bias, over visible keys)) v, per sequence and head.
@@ -173,6 +235,44 @@ struct AttentionBackward {
   Tensor grad_bias;
 };
 
+// out = x + bias, in every row.
+struct AddBias {
+  Tensor x;
+  Tensor bias;  // [1, width]
+  Tensor out;
+};
+
+// XLNet's terms for distance and segment, as a bias for Attention. For each query and head,
+//   out[j - p] = scale * (by_distance[j - p] + q . (segments[1] - segments[0])),
+// without the second term where j has p's type: softmax ignores what all keys share. Here p and j
+// count the keys of all sequences, and a j beyond either end stands for that end. Tensors may have
+// any alignment.
+struct RelativeBias {
+  static constexpr float hidden = -1e30f;
+
+  Tensor by_distance;  // [rows, heads * (entries + 1)]: each head's last column is padding
+  Tensor q;            // [rows, heads * head_size]
+  Tensor segments;     // [2, heads * head_size]
+  Tensor places;       // int32 [rows, 1]: each query's p
+  Tensor types;        // int32 [keys, 1]
+  int64_t heads = 0;
+  int64_t reach = 0;
+  bool blind = false;  // whether out is `hidden` at j = p
+  float scale = 1;
+  Tensor out;  // fp32 [rows, heads * entries]: j - p = -reach ... reach
+
+  constexpr int64_t head_size() const { return q.cols / heads; }
+  constexpr int64_t entries() const { return 2 * reach + 1; }
+};
+
+struct RelativeBiasBackward {
+  RelativeBias forward;     // its by_distance and out are not read
+  Tensor grad_out;          // fp32, and zero where out is hidden
+  Tensor grad_by_distance;  // the padding gets zeros
+  Tensor grad_q;
+  Tensor grad_segments;  // [rows, 2 * heads * head_size]: each row's share, for ColumnSum to add
+};
+
 // losses = -log softmax(logits)[label], over the first `classes` columns. The rest is padding.
 struct CrossEntropy {
   Tensor logits;  // [rows, padded classes]
@@ -181,6 +281,16 @@ struct CrossEntropy {
   Tensor losses;  // fp32 [rows, 1]
   // Whether to overwrite the logits with grad_scale times their gradient, and the padding with 0.
   bool write_gradient = false;
+  float grad_scale = 1;
+  Tensor hits;  // optional, like `losses`: 1 where the label is the first greatest logit, else 0
+};
+
+// losses = the cross-entropy of sigmoid(logit) against the label.
+struct BinaryCrossEntropy {
+  Tensor logits;                // [rows, padded]: the first column counts
+  Tensor labels;                // int32 [rows, 1]: 0 or 1
+  Tensor losses;                // fp32 [rows, 1]
+  bool write_gradient = false;  // as in CrossEntropy
   float grad_scale = 1;
 };
 
@@ -242,8 +352,40 @@ struct AdamW {
   int64_t update = 1;  // counts from 1, for the bias corrections
 };
 
+// Muon's first stage: momentum moves toward the unscaled, clipped gradients, and direction is
+// Nesterov's look ahead. If grad_squares is not finite, momentum stays and direction is zero.
+struct MuonMomentum {
+  Tensor grads;         // fp32 [1, count]
+  Tensor momentum;      // the same
+  Tensor direction;     // [1, count], of any floating-point type
+  Tensor grad_squares;  // as for AdamW, as are the next two
+  float unscale = 1;
+  float clip = 0;
+  float beta = 0;  // momentum += (1 - beta) (g - momentum); direction = g + beta (momentum - g)
+};
+
+// out = x / max(the norm of x, epsilon), row by row. For a few very long rows.
+struct Normalize {
+  Tensor x;
+  Tensor out;  // of any floating-point type
+  float epsilon = 0;
+};
+
+// Muon's last stage: weights = weights * (1 - learning_rate * weight_decay) - learning_rate * step.
+// It changes nothing if grad_squares is not finite.
+struct MuonStep {
+  Tensor weights;       // fp32 [1, count]
+  Tensor step;          // [1, count], of any floating-point type
+  Tensor working;       // optional: the weights' 16-bit copy
+  Tensor grad_squares;  // as for AdamW
+  double learning_rate = 0;
+  double weight_decay = 0;
+};
+
 using Kernel = std::variant<Zero, Copy, Matmul, ColumnSum, Embedding, EmbeddingBackward, Dropout,
-                            Norm, NormBackward, Activation, ActivationBackward, Attention,
-                            AttentionBackward, CrossEntropy, Sum, Accumulate, ExactSquares, AdamW>;
+                            Norm, NormBackward, Activation, ActivationBackward, Sinusoids, Rotary,
+                            RotaryBackward, Attention, AttentionBackward, AddBias, RelativeBias,
+                            RelativeBiasBackward, CrossEntropy, BinaryCrossEntropy, Sum, Accumulate,
+                            ExactSquares, AdamW, MuonMomentum, Normalize, MuonStep>;
 
 }  // namespace lockstep::kernels

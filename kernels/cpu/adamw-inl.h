@@ -32,10 +32,20 @@ inline void update_weights(const kernels::AdamW& k, float grad_scale, int64_t fi
   });
 }
 
+inline double gradient_norm(const Tensor& grad_squares) {
+  return std::sqrt(grad_squares.as<double>()[0] + grad_squares.as<double>()[1]);
+}
+
+// What unscales and clips the gradients.
+template <class Update>
+float gradient_scale(const Update& k) {
+  const double clipping = k.clip / (gradient_norm(k.grad_squares) + 1e-6);
+  return k.unscale * (k.clip > 0 ? std::min(1.0, clipping) : 1.0);
+}
+
 inline void run(const kernels::AdamW& k, const Team& team) {
-  const double norm = std::sqrt(k.grad_squares.as<double>()[0] + k.grad_squares.as<double>()[1]);
-  if (!std::isfinite(norm)) return;
-  const float grad_scale = k.unscale * (k.clip > 0 ? std::min(1.0, k.clip / (norm + 1e-6)) : 1.0);
+  if (!std::isfinite(gradient_norm(k.grad_squares))) return;
+  const float grad_scale = gradient_scale(k);
   team.each_range(k.weights.count(), Team::grain, [&](int64_t first, int64_t count) {
     const int64_t border = std::clamp(k.decayed, first, first + count);
     update_weights(k, grad_scale, first, border, k.weight_decay);

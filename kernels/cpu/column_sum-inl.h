@@ -1,3 +1,5 @@
+#include <array>
+
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
 
@@ -16,6 +18,32 @@ inline void fold(const Tensor& partial_sums, const Tensor& out, bool accumulate,
       add_row(Row(partial_sums, group), Row(out), first, first + count);
     }
   });
+}
+
+// Calls body(row, sums) for each of x's rows, and leaves in the gradients, which are equally wide,
+// what it adds to sums[i]. That is null for a gradient that nobody wants.
+template <size_t n, class Body>
+void sum_rows(const Tensor& x, const std::array<kernels::Gradient, n>& gradients, const Team& team,
+              const Body& body) {
+  int64_t width = 0;
+  for (const kernels::Gradient& gradient : gradients) width = std::max(width, gradient.tensor.cols);
+  if (width == 0) return team.each_row(x, [&](int64_t row) { body(row, std::array<float*, n>{}); });
+
+  const RowGroups groups(x.rows, width);
+  const Tensor partial_sums{team.floats(), DType::f32, groups.count, int64_t{n} * width};
+  team.each_task(groups.count, [&](int64_t group, int) {
+    std::array<float*, n> sums{};
+    for (size_t i = 0; i < n; ++i) {
+      if (!gradients[i].tensor) continue;
+      sums[i] = static_cast<float*>(partial_sums.at(group, i * width));
+      std::fill_n(sums[i], width, 0.0f);
+    }
+    for (int64_t row = groups.first(group); row < groups.first(group + 1); ++row) body(row, sums);
+  });
+  for (size_t i = 0; i < n; ++i) {
+    const auto& [tensor, accumulate] = gradients[i];
+    if (tensor) fold(partial_sums.slice_cols(i * width, width), tensor, accumulate, team);
+  }
 }
 
 inline void run(const kernels::ColumnSum& k, const Team& team) {

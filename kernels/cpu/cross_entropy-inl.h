@@ -15,6 +15,10 @@ inline float largest_of(Row row, int64_t width) {
   return hn::GetLane(hn::MaxOfLanes(f32s, largest));
 }
 
+inline bool comes_first(Row logits, int64_t label, float largest) {
+  return hn::GetLane(logits[{label, 1}]) == largest && largest_of(logits, label) < largest;
+}
+
 inline void cross_entropy_row(const kernels::CrossEntropy& k, int64_t row, float* scratch) {
   const Row logits(k.logits, row), exponentials(scratch);
   const float largest = largest_of(logits, k.classes);
@@ -25,6 +29,7 @@ inline void cross_entropy_row(const kernels::CrossEntropy& k, int64_t row, float
   });
   const int64_t label = k.labels.as<int32_t>()[row];
   k.losses.as<float>()[row] = std::log(total) + (largest - hn::GetLane(logits[{label, 1}]));
+  if (k.hits) k.hits.as<float>()[row] = comes_first(logits, label, largest) ? 1 : 0;
   if (!k.write_gradient) return;
 
   scratch[label] -= total;
@@ -42,6 +47,18 @@ inline void run(const kernels::CrossEntropy& k, const Team& team) {
     for (int64_t row = task * rows_per_task; row < end; ++row) {
       cross_entropy_row(k, row, team.floats() + thread * exponentials_per_thread(k));
     }
+  });
+}
+
+inline void run(const kernels::BinaryCrossEntropy& k, const Team& team) {
+  team.each_row(k.logits, [&](int64_t row) HWY_ATTR {
+    const Row logits(k.logits, row);
+    const float sign = k.labels.as<int32_t>()[row] == 1 ? -1 : 1;
+    const float against = sign * hn::GetLane(logits[{0, 1}]);  // the log odds against the label
+    k.losses.as<float>()[row] = std::max(against, 0.0f) + std::log1p(std::exp(-std::abs(against)));
+    if (!k.write_gradient) return;
+    std::memset(k.logits.at(row), 0, k.logits.cols * size_of(k.logits.dtype));
+    logits.store({0, 1}, splat(sign * k.grad_scale / (1 + std::exp(-against))));
   });
 }
 

@@ -31,6 +31,7 @@ struct CheckIndices {
     within(k.ids, INT32_MIN, k.grad_table.rows, "embedding id");
   }
   void operator()(const kernels::CrossEntropy& k) const { within(k.labels, 0, k.classes, "label"); }
+  void operator()(const kernels::BinaryCrossEntropy& k) const { within(k.labels, 0, 2, "label"); }
   void operator()(const kernels::Attention& k) const {
     const int32_t* offsets = k.key_offsets.as<int32_t>();
     for (int64_t sequence = 0; sequence < k.sequences(); ++sequence) {
@@ -103,7 +104,7 @@ class Cpu final : public Device {
     }
     const auto* product = std::get_if<kernels::Matmul>(&largest);
     if (product == nullptr) return;
-    if (goes_to_onednn(*product)) onednn_.check(*product, team_for(largest));
+    if (goes_to_onednn(*product)) onednn_.check(product->item(0), team_for(largest));
     if (const DType dtype = product->a.dtype;
         dtype != DType::f32 && dtype != info().fastest_precision) {
       log::warn_once(
@@ -117,7 +118,8 @@ class Cpu final : public Device {
     std::visit(CheckIndices{}, kernel);
     const auto* product = std::get_if<kernels::Matmul>(&kernel);
     if (product != nullptr && goes_to_onednn(*product)) {
-      onednn_.multiply(*product, team_for(kernel));
+      for (int64_t i = 0; i < product->batch; ++i)
+        onednn_.multiply(product->item(i), team_for(kernel));
     } else {
       dispatch(kernel, team_for(kernel));
     }
@@ -127,7 +129,7 @@ class Cpu final : public Device {
   bool goes_to_onednn(const kernels::Matmul& product) const {
     const bool native = product.a.dtype == DType::bf16 && native_bf16_;
     const bool asked = product.a.dtype == DType::f32 && use_onednn_ == UseOneDnn::always;
-    return (native || asked) && OneDnn::suits(product);
+    return (native || asked) && OneDnn::suits(product.item(0));
   }
 
   Team team_for(const kernels::Kernel& kernel) const {

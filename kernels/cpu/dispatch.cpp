@@ -23,7 +23,11 @@
 #include "kernels/cpu/embedding-inl.h"
 #include "kernels/cpu/matmul-inl.h"
 #include "kernels/cpu/norm-inl.h"
+#include "kernels/cpu/relative_bias-inl.h"
+#include "kernels/cpu/rotary-inl.h"
 #include "kernels/cpu/sum-inl.h"
+
+#include "kernels/cpu/muon-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

@@ -31,7 +31,7 @@ inline void run(const kernels::EmbeddingBackward& k, const Team& team) {
   // Equal ids are neighbours in `order`, and the thread that meets the first adds them all.
   team.each_row(k.grad_out, [&](int64_t place) {
     const int32_t id = ids[order[place]];
-    if (id < 0 || (place > 0 && ids[order[place - 1]] == id)) return;
+    if (id < 0 || id == k.padding_id || (place > 0 && ids[order[place - 1]] == id)) return;
     for (; place < k.grad_out.rows && ids[order[place]] == id; ++place) {
       add_row(Row(k.grad_out, order[place]), Row(k.grad_table, id), 0, k.grad_out.cols);
     }

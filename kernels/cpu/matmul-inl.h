@@ -130,8 +130,11 @@ class Product {
     const auto part = [&](const Tensor& block) { return block.slice_cols(first_col, cols); };
     const Tensor to = part(term_ + terms_ == k_.depth() ? out : sums);
     Tensor earlier;
-    if (term_ > 0 || k_.accumulate) {
+    const Floats scale = splat(k_.scale), keep = splat(term_ > 0 || k_.bias ? 1 : k_.keep);
+    if (term_ > 0) {
       earlier = part(sums);
+    } else if (k_.added()) {
+      earlier = part(k_.added().slice_rows(row_, rows_).slice_cols(col_, cols_));
     } else if (k_.bias) {
       earlier = part({k_.bias.at(0, col_), k_.bias.dtype, rows_, cols_, 0});
     }
@@ -156,7 +159,8 @@ class Product {
       for (int64_t i = 0; i < count; ++i) {
         const Row product(products.at(i)), before(earlier, row + i), after(to, row + i);
         each_vector(0, cols, [&](Columns at) LOOP_BODY {
-          after.store(at, before ? before[at] + product[at] : product[at]);
+          after.store(
+              at, before ? hn::MulAdd(product[at], scale, before[at] * keep) : product[at] * scale);
         });
       }
     }
@@ -174,7 +178,9 @@ class Product {
   int64_t terms_ = 0;
 };
 
-inline void run(const kernels::Matmul& k, const Team& team) { Product(k, team).run(); }
+inline void run(const kernels::Matmul& k, const Team& team) {
+  for (int64_t i = 0; i < k.batch; ++i) Product(k.item(i), team).run();
+}
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <string_view>
 #include <utility>
@@ -33,7 +34,16 @@ Matmul some_tokens(Matmul p, int64_t first, int64_t count) {
   p.a = p.a.slice_rows(first, count);
   Tensor& other = p.transpose_a ? p.b : p.out;
   other = other.slice_rows(first, count);
-  p.accumulate |= p.transpose_a && first > 0;
+  if (p.transpose_a && first > 0) {
+    p.accumulate = true;
+    p.keep = 1;
+  }
+  return p;
+}
+
+// oneDNN can add only to its output.
+Matmul without_addend(Matmul p) {
+  if (std::exchange(p.addend, {})) p.accumulate = true;
   return p;
 }
 
@@ -41,8 +51,9 @@ int64_t operations(const Matmul& p) { return 2 * p.out.count() * p.depth(); }
 
 int form_of(const Matmul& p) {
   int form = 0;
-  for (const bool trait : {p.a.dtype == DType::f32, p.out.dtype == DType::f32, p.transpose_a,
-                           p.transpose_b, static_cast<bool>(p.bias), p.accumulate}) {
+  for (const bool trait :
+       {p.a.dtype == DType::f32, p.out.dtype == DType::f32, p.transpose_a, p.transpose_b,
+        static_cast<bool>(p.bias), p.accumulate, p.scale != 1, p.keep != 1}) {
     form = 2 * form + (trait ? 1 : 0);
   }
   return form;
@@ -85,11 +96,17 @@ class OneDnn::Primitives {
     std::unordered_map<int, dnnl::memory> arguments;
     size_t scratchpad_bytes = 0;
   };
-  using Key = std::array<int64_t, 5>;
+  using Key = std::array<int64_t, 7>;
   static constexpr size_t capacity = 512;
 
   const Primitive& find(const Matmul& p, int threads) {
-    const Key key{p.out.rows, p.out.cols, p.depth(), form_of(p), threads};
+    const Key key{p.out.rows,
+                  p.out.cols,
+                  p.depth(),
+                  form_of(p),
+                  threads,
+                  std::bit_cast<int32_t>(p.scale),
+                  std::bit_cast<int32_t>(p.keep)};
     if (const auto known = cache_.find(key); known != cache_.end()) return known->second;
     if (cache_.size() == capacity) cache_.clear();
     return cache_.emplace(key, create(p)).first->second;
@@ -98,11 +115,14 @@ class OneDnn::Primitives {
   Primitive create(const Matmul& p) const {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    if (p.accumulate) {
-      dnnl::post_ops after;
-      after.append_sum();
-      attributes.set_post_ops(after);
-    }
+    dnnl::post_ops after;
+#if DNNL_VERSION_MAJOR >= 3
+    if (p.scale != 1) after.append_eltwise(dnnl::algorithm::eltwise_linear, p.scale, 0);
+#else
+    if (p.scale != 1) attributes.set_output_scales(0, {p.scale});
+#endif
+    if (p.accumulate) after.append_sum(p.keep);
+    attributes.set_post_ops(after);
     const auto a = describe(p.a, p.transpose_a);
     const auto b = describe(p.b, p.transpose_b);
     const auto bias = p.bias ? describe(p.bias) : dnnl::memory::desc();
@@ -144,12 +164,15 @@ OneDnn::~OneDnn() = default;
 bool OneDnn::suits(const Matmul& p) {
   const bool splits_by_tokens =
       !p.transpose_a || (!p.transpose_b && !p.bias && p.out.dtype == DType::f32);
-  return splits_by_tokens && p.a.contiguous() && p.b.contiguous() && p.out.contiguous() &&
-         std::min({p.out.rows, p.out.cols, p.depth()}) >= token_granule &&
+  const bool would_scale_bias = p.bias && p.scale != 1;
+  return splits_by_tokens && !would_scale_bias && p.a.contiguous() && p.b.contiguous() &&
+         p.out.contiguous() && std::min({p.out.rows, p.out.cols, p.depth()}) >= token_granule &&
          operations(p) >= operations_worth_a_call;
 }
 
-void OneDnn::multiply(const Matmul& whole, const Team& team) {
+void OneDnn::multiply(const Matmul& product, const Team& team) {
+  if (product.addend) dispatch(kernels::Copy{product.addend, product.out}, team);
+  const Matmul whole = without_addend(product);
   for (int64_t first = 0, count = 0; first < whole.a.rows; first += count) {
     count = std::min(most_tokens, whole.a.rows - first);
     if (count > token_granule &&
@@ -167,7 +190,8 @@ void OneDnn::multiply(const Matmul& whole, const Team& team) {
   }
 }
 
-void OneDnn::check(const Matmul& form, const Team& team) {
+void OneDnn::check(const Matmul& like, const Team& team) {
+  const Matmul form = without_addend(like);
   if (!checked_forms_.insert(form_of(form)).second) return;
   // Odd sizes, past one of oneDNN's blocks. Sums of -1, 0 and 1 are exact in any order.
   constexpr int64_t rows = 45, cols = 71, depth = 1031;
@@ -180,6 +204,8 @@ void OneDnn::check(const Matmul& form, const Team& team) {
     return transposed ? Tensor{data, dtype, width, height} : Tensor{data, dtype, height, width};
   };
   Matmul p = form;
+  if (p.scale != 1) p.scale = 0.5f;
+  if (p.keep != 1) p.keep = 2;
   p.a = tensor(form.a.dtype, rows, depth, form.transpose_a);
   p.b = tensor(form.b.dtype, depth, cols, form.transpose_b);
   if (form.bias) p.bias = tensor(form.bias.dtype, 1, cols, false);

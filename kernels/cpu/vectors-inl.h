@@ -121,6 +121,11 @@ class Row {
     at.count == lanes ? store_whole(at.first, v) : store_short(*this, at, v);
   }
 
+  // A row that is false ignores it.
+  HWY_INLINE void add(Columns at, Floats v) const {
+    if (*this) store(at, (*this)[at] + v);
+  }
+
  private:
   HWY_INLINE Floats load_whole(int64_t first) const {
     if (dtype_ == DType::f32) return hn::LoadU(f32s, static_cast<const float*>(data_) + first);

@@ -63,7 +63,14 @@ struct FloatsNeeded {
     return RowGroups(k.x.rows, k.x.cols).count * k.x.cols;
   }
   int64_t operator()(const kernels::NormBackward& k) const {
-    return RowGroups(k.sum.rows, k.sum.cols).count * 2 * k.sum.cols;
+    return RowGroups(k.sum.rows, k.sum.cols).count * 3 * k.sum.cols;
+  }
+  int64_t operator()(const kernels::ActivationBackward& k) const {
+    return k.grad_x_bias.tensor ? RowGroups(k.x.rows, k.x.cols).count * k.x.cols : 0;
+  }
+  int64_t operator()(const kernels::RotaryBackward& k) const {
+    const int64_t size = k.forward.head_size();
+    return RowGroups(k.grads.rows, size).count * 2 * size;
   }
   int64_t operator()(const kernels::Attention& k) const {
     return threads * AttentionTiles(k, AttentionTiles::Pass::forward).floats;

@@ -127,11 +127,24 @@ __device__ __forceinline__ void operator+=(std::array<float, n>& total,
   for (size_t i = 0; i < n; ++i) total[i] += values[i];
 }
 
+template <size_t n>
+__device__ __forceinline__ void operator*=(std::array<float, n>& product,
+                                           const std::array<float, n>& values) {
+#pragma unroll
+  for (size_t i = 0; i < n; ++i) product[i] *= values[i];
+}
+
 // Eight elements of a type that is known only at run time, for kernels that mix types.
 struct Mixed {
   static constexpr int width = 8;
   using Values = Floats<width>;
+  using Bits = Values;
 
+  static __device__ __forceinline__ Bits fetch(const Tensor& tensor, int64_t index) {
+    return load(tensor, index);
+  }
+  static __device__ __forceinline__ Values widen(const Bits& bits) { return bits; }
+  static __device__ __forceinline__ Bits narrow(const Values& values) { return values; }
   static __device__ __forceinline__ Values load(const Tensor& tensor, int64_t index) {
     if (tensor.dtype == DType::f32) return load_floats<width>(elements<float>(tensor) + index);
     if (tensor.dtype == DType::f16) return Packed<__half>::load(tensor, index);

@@ -1,4 +1,4 @@
-#include "kernels/cuda/access.cuh"
+#include "kernels/cuda/update.cuh"
 
 namespace lockstep::cuda {
 namespace {
@@ -40,11 +40,8 @@ __device__ void store_working(const Tensor& working, int64_t i, const Floats<4>&
 
 __global__ void __launch_bounds__(elementwise_threads)
     update_weights(kernels::AdamW k, Coefficients c, FlatRange range) {
-  const double squares = elements<double>(k.grad_squares)[0] + elements<double>(k.grad_squares)[1];
-  if (!(fabs(squares) < INFINITY)) return;
-  const double norm = sqrt(greater(squares, 0));
-  const double clipping = k.clip > 0 ? lesser(k.clip / (norm + 1e-6), 1) : 1;
-  const auto grad_scale = static_cast<float>(k.unscale * clipping);
+  if (overflowed(k.grad_squares)) return;
+  const float grad_scale = gradient_scale(k);
 
   range.for_each<Packed<float>>([&](auto access, int64_t i) {
     constexpr int n = decltype(access)::width;

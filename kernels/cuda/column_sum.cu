@@ -14,9 +14,7 @@ constexpr int rows_in_flight = 4;
 struct Slices {
   Tensor x;
   int64_t count = 1;
-  Tensor left;  // fp32, a row for each slice
-  Tensor right;
-  bool accumulate = false;
+  std::array<kernels::Gradient, 3> sums;  // equally wide parts of x, with a row for each slice
 };
 
 template <class Access>
@@ -52,9 +50,13 @@ __global__ void __launch_bounds__(block_chunks* rows_at_once) sum_columns(Slices
   if (thread_index() >= block_cols || col >= k.x.cols) return;
   float sum = 0;
   for (int row = 0; row < rows_at_once; ++row) sum += sums[row][thread_index()];
-  float* out = col < k.left.cols ? elements<float>(k.left) + slice * k.left.cols + col
-                                 : elements<float>(k.right) + (col - k.left.cols);
-  *out = k.accumulate ? *out + sum : sum;
+  const int64_t width = k.sums[0].tensor.cols;
+#pragma unroll
+  for (int part = 0; part < 3; ++part) {
+    if (col < part * width || col >= (part + 1) * width) continue;
+    float& out = elements<float>(k.sums[part].tensor)[slice * width + col - part * width];
+    out = k.sums[part].accumulate ? out + sum : sum;
+  }
 }
 
 void sum_slices(const Context& context, const Slices& slices) {
@@ -66,19 +68,30 @@ void sum_slices(const Context& context, const Slices& slices) {
 
 }  // namespace
 
-void add_partial_rows(const Context& context, const Tensor& partials, const Tensor& left,
-                      const Tensor& right, bool accumulate) {
-  if (partials.rows == 0 && accumulate) return;
-  sum_slices(context, {.x = partials, .left = left, .right = right, .accumulate = accumulate});
+PartialSums::PartialSums(const Context& context, int64_t rows,
+                         std::initializer_list<kernels::Gradient> gradients)
+    : context_(context), all_{context.workspace, DType::f32, rows} {
+  for (const kernels::Gradient& gradient : gradients) all_.cols += gradient.tensor.cols;
+  all_.stride = all_.cols;
+  int index = 0, wanted = 0;
+  for (const kernels::Gradient& gradient : gradients) {
+    const int64_t width = gradient.tensor.cols;
+    parts_.at(index++) = all_.slice_cols(wanted * width, width);
+    if (gradient.tensor) wanted_[wanted++] = gradient;
+  }
+}
+
+void PartialSums::finish() const {
+  if (all_) sum_slices(context_, {.x = all_, .sums = wanted_});
 }
 
 void run(const Context& context, const kernels::ColumnSum& sum) {
   Tensor rows = sum.x;
   if (const int64_t slices = column_sum_slices(rows.rows); slices > 1) {
     rows = {context.workspace, DType::f32, slices, sum.x.cols};
-    sum_slices(context, {.x = sum.x, .count = slices, .left = rows});
+    sum_slices(context, {.x = sum.x, .count = slices, .sums = {{{rows}}}});
   }
-  add_partial_rows(context, rows, sum.out, {}, sum.accumulate);
+  sum_slices(context, {.x = rows, .sums = {{{sum.out, sum.accumulate}}}});
 }
 
 }  // namespace lockstep::cuda

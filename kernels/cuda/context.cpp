@@ -22,8 +22,10 @@ std::string_view name_of(const kernels::Kernel& kernel) {
   // clang-format off
   static constexpr std::string_view names[] = {
       "zero", "copy", "matmul", "column sum", "embedding", "embedding backward", "dropout", "norm",
-      "norm backward", "activation", "activation backward", "attention", "attention backward",
-      "cross-entropy", "sum", "accumulate", "exact squares", "AdamW"};
+      "norm backward", "activation", "activation backward", "sinusoids", "rotary",
+      "rotary backward", "attention", "attention backward", "add bias", "relative bias", "relative bias backward", "cross-entropy", "binary cross-entropy",
+      "sum", "accumulate", "exact squares", "AdamW", "Muon's momentum",
+      "normalize", "Muon's step"};
   // clang-format on
   static_assert(std::size(names) == std::variant_size_v<kernels::Kernel>);
   return names[kernel.index()];

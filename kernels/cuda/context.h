@@ -55,12 +55,22 @@ void run(const Context& context, const kernels::Norm& norm);
 void run(const Context& context, const kernels::NormBackward& backward);
 void run(const Context& context, const kernels::Activation& activation);
 void run(const Context& context, const kernels::ActivationBackward& backward);
+void run(const Context& context, const kernels::Sinusoids& sinusoids);
+void run(const Context& context, const kernels::Rotary& rotary);
+void run(const Context& context, const kernels::RotaryBackward& backward);
 void run(const Context& context, const kernels::Attention& attention);
 void run(const Context& context, const kernels::AttentionBackward& backward);
+void run(const Context& context, const kernels::AddBias& add);
+void run(const Context& context, const kernels::RelativeBias& bias);
+void run(const Context& context, const kernels::RelativeBiasBackward& backward);
 void run(const Context& context, const kernels::CrossEntropy& loss);
+void run(const Context& context, const kernels::BinaryCrossEntropy& loss);
 void run(const Context& context, const kernels::Sum& sum);
 void run(const Context& context, const kernels::Accumulate& accumulate);
 void run(const Context& context, const kernels::ExactSquares& squares);
 void run(const Context& context, const kernels::AdamW& adamw);
+void run(const Context& context, const kernels::MuonMomentum& momentum);
+void run(const Context& context, const kernels::Normalize& normalize);
+void run(const Context& context, const kernels::MuonStep& step);
 
 }  // namespace lockstep::cuda

@@ -103,7 +103,43 @@ __global__ void __launch_bounds__(most_threads, blocks_at_once)
   });
 }
 
+// Only evaluation asks for hits, so they have a pass of their own and cost training no registers.
+template <class Access>
+__global__ void __launch_bounds__(most_threads) find_hits(kernels::CrossEntropy k) {
+  const int64_t start = block_index() * k.logits.cols;
+  const int label = elements<int32_t>(k.labels)[block_index()];
+  const float own = load_element(k.logits, start + label);
+  float beaten = 0;
+  for (int col = thread_index() * Access::width; col < k.classes;
+       col += block_threads() * Access::width) {
+    const auto values = Access::load(k.logits, start + col);
+#pragma unroll
+    for (int e = 0; e < Access::width; ++e) {
+      if (col + e < label ? values[e] >= own : col + e < k.classes && values[e] > own) beaten = 1;
+    }
+  }
+  beaten = over_block<Max>(beaten);
+  if (thread_index() == 0) elements<float>(k.hits)[block_index()] = 1 - beaten;
+}
+
+__global__ void __launch_bounds__(elementwise_threads)
+    binary_cross_entropy(kernels::BinaryCrossEntropy k) {
+  for (int64_t row = grid_thread(); row < k.logits.rows; row += grid_threads()) {
+    const int64_t start = row * k.logits.cols;
+    const float sign = elements<int32_t>(k.labels)[row] == 1 ? -1 : 1;
+    const float against = sign * load_element(k.logits, start);  // the log odds against the label
+    elements<float>(k.losses)[row] = greater(against, 0) + log1pf(expf(-fabsf(against)));
+    if (!k.write_gradient) continue;
+    store_element(k.logits, start, sign * k.grad_scale / (1 + expf(-against)));
+    for (int64_t col = 1; col < k.logits.cols; ++col) store_element(k.logits, start + col, 0);
+  }
+}
+
 }  // namespace
+
+void run(const Context& context, const kernels::BinaryCrossEntropy& loss) {
+  launch(context, binary_cross_entropy, elementwise_grid(context, loss.logits.rows), loss);
+}
 
 void run(const Context& context, const kernels::CrossEntropy& loss) {
   // Leaves room for the reductions' shared memory, and for the 1 KiB that CUDA takes of a block's.
@@ -114,6 +150,7 @@ void run(const Context& context, const kernels::CrossEntropy& loss) {
     const bool caches = loss.write_gradient && !context.plain;
     const int64_t cached = caches ? lesser(chunks, cache_bytes / chunk_bytes) : 0;
     const int threads = threads_for(ceil_div(chunks, loads_in_flight), most_threads);
+    if (loss.hits) launch(context, find_hits<Access>, {loss.logits.rows, threads}, loss);
     launch(context, cross_entropy<Access>, {loss.logits.rows, threads, cached * chunk_bytes}, loss,
            static_cast<int>(cached));
   });

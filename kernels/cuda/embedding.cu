@@ -30,7 +30,8 @@ __global__ void __launch_bounds__(elementwise_threads) embed(kernels::Embedding 
 
 __device__ int32_t id_at(const kernels::EmbeddingBackward& k, int64_t position) {
   if (position < 0 || position >= k.order.rows) return -1;
-  return elements<int32_t>(k.ids)[elements<int32_t>(k.order)[position]];
+  const int32_t id = elements<int32_t>(k.ids)[elements<int32_t>(k.order)[position]];
+  return id == k.padding_id ? -1 : id;
 }
 
 template <size_t n>

@@ -54,22 +54,36 @@ uint32_t alignment_of(const Tensor& tensor) {
   return uint32_t{1} << std::countr_zero(bits);
 }
 
-Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor) {
-  return create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, "describing a matrix",
-                type_of(tensor), tensor.cols, tensor.rows, leading_dimension(tensor));
+Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t batch) {
+  const int64_t rows = tensor.rows / batch;
+  auto layout =
+      create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, "describing a matrix",
+             type_of(tensor), tensor.cols, rows, leading_dimension(tensor));
+  if (batch == 1) return layout;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    check(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value),
+          "describing a batch");
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * leading_dimension(tensor));
+  return layout;
 }
+
+// cuBLASLt's C, which it wants described even if nothing is added.
+Tensor addend_of(const Matmul& matmul) { return matmul.addend ? matmul.addend : matmul.out; }
 
 // A product in cuBLASLt's terms. CUBLAS_COMPUTE_32F keeps fp32 operands away from TF32.
 struct Problem {
   Owned<cublasLtMatmulDesc_t> operation;
-  Owned<cublasLtMatrixLayout_t> a, b, d;
+  Owned<cublasLtMatrixLayout_t> a, b, c, d;
 
   explicit Problem(const Matmul& matmul)
       : operation(create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy,
                          "describing a product", CUBLAS_COMPUTE_32F, CUDA_R_32F)),
-        a(layout_of(matmul.b)),
-        b(layout_of(matmul.a)),
-        d(layout_of(matmul.out)) {
+        a(layout_of(matmul.b, matmul.batch)),
+        b(layout_of(matmul.a, matmul.batch)),
+        c(layout_of(addend_of(matmul), matmul.batch)),
+        d(layout_of(matmul.out, matmul.batch)) {
     set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, matmul.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, matmul.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (!matmul.bias) return;
@@ -92,6 +106,7 @@ int64_t bucket_of(int64_t rows) {
 
 // Rounds up the extent that counts tokens: the one that is rows, never columns, in every tensor.
 Matmul bucketed(Matmul matmul) {
+  if (matmul.batch > 1 || matmul.addend) return matmul;  // an optimizer's, whose sizes are fixed
   if (!matmul.transpose_a) {
     matmul.a.rows = matmul.out.rows = bucket_of(matmul.out.rows);
   } else if (!matmul.transpose_b) {
@@ -101,12 +116,12 @@ Matmul bucketed(Matmul matmul) {
 }
 
 // All that the choice of an algorithm depends on.
-using Key = std::array<int64_t, 22>;
+using Key = std::array<int64_t, 28>;
 
 Key key_of(const Matmul& matmul) {
-  Key key{matmul.transpose_a, matmul.transpose_b};
-  auto next = key.begin() + 2;
-  for (const Tensor& t : {matmul.a, matmul.b, matmul.bias, matmul.out}) {
+  Key key{matmul.transpose_a, matmul.transpose_b, matmul.batch};
+  auto next = key.begin() + 3;
+  for (const Tensor& t : {matmul.a, matmul.b, matmul.bias, matmul.addend, matmul.out}) {
     const std::array<int64_t, 5> facts{type_of(t), t.rows, t.cols, t.stride, alignment_of(t)};
     next = std::copy(facts.begin(), facts.end(), next);
   }
@@ -134,7 +149,7 @@ struct MatmulPlans::State {
     }
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(matmul.b));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(matmul.a));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(matmul.out));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend_of(matmul)));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(matmul.out));
 
     const Problem p(matmul);
@@ -142,7 +157,7 @@ struct MatmulPlans::State {
     int found = 0;
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle.get(), p.operation.get(), p.a.get(), p.b.get(),
-                                       p.d.get(), p.d.get(), preference.get(), 1, &best, &found);
+                                       p.c.get(), p.d.get(), preference.get(), 1, &best, &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
     check(status, "searching");
     if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
@@ -159,7 +174,7 @@ struct MatmulPlans::State {
   bool suits(const cublasLtMatmulAlgo_t& algorithm, const Problem& p) const {
     cublasLtMatmulHeuristicResult_t result{};
     const cublasStatus_t status =
-        cublasLtMatmulAlgoCheck(handle.get(), p.operation.get(), p.a.get(), p.b.get(), p.d.get(),
+        cublasLtMatmulAlgoCheck(handle.get(), p.operation.get(), p.a.get(), p.b.get(), p.c.get(),
                                 p.d.get(), &algorithm, &result);
     return status == CUBLAS_STATUS_SUCCESS && result.workspaceSize <= workspace_bytes;
   }
@@ -168,15 +183,15 @@ struct MatmulPlans::State {
 MatmulPlans::MatmulPlans() : state_(std::make_unique<State>()) {}
 MatmulPlans::~MatmulPlans() = default;
 
-bool MatmulPlans::multiply(const Context& context, const Matmul& matmul, bool add_to_out) {
+bool MatmulPlans::multiply(const Context& context, const Matmul& matmul) {
   const Problem p(matmul);
-  const float alpha = 1;
-  const float beta = add_to_out ? 1 : 0;
+  const float alpha = matmul.scale;
+  const float beta = matmul.added() ? matmul.keep : 0;
   const auto queue = [&](const Algorithm& algorithm) {
     if (!algorithm) return CUBLAS_STATUS_NOT_SUPPORTED;
     ++launch_count();
     return cublasLtMatmul(state_->handle.get(), p.operation.get(), &alpha, matmul.b.data, p.a.get(),
-                          matmul.a.data, p.b.get(), &beta, matmul.out.data, p.d.get(),
+                          matmul.a.data, p.b.get(), &beta, addend_of(matmul).data, p.c.get(),
                           matmul.out.data, p.d.get(), &*algorithm, context.workspace,
                           workspace_bytes, context.stream);
   };
@@ -198,9 +213,10 @@ bool MatmulPlans::multiply(const Context& context, const Matmul& matmul, bool ad
 }
 
 void run(const Context& context, const Matmul& matmul) {
-  if (matmul.out.count() == 0 || (matmul.depth() == 0 && matmul.accumulate)) return;
+  if (matmul.out.count() == 0 || (matmul.depth() == 0 && matmul.accumulate && matmul.keep == 1))
+    return;
   if (context.plain || matmul.depth() == 0) return run_plain(context, matmul);
-  if (context.matmul_plans->multiply(context, matmul, matmul.accumulate)) return;
+  if (context.matmul_plans->multiply(context, matmul)) return;
 
   if (matmul.bias) {
     // The bias goes first, so that cuBLASLt is free to add the product before it rounds.
@@ -210,7 +226,9 @@ void run(const Context& context, const Matmul& matmul) {
     run(context, kernels::Copy{in_every_row, matmul.out});
     Matmul product = matmul;
     product.bias = {};
-    if (context.matmul_plans->multiply(context, product, true)) return;
+    product.accumulate = true;
+    product.keep = 1;
+    if (context.matmul_plans->multiply(context, product)) return;
   }
   note_slow_path(context, "cuBLASLt has no algorithm for it, and the plain kernel is far slower");
   run_plain(context, matmul);

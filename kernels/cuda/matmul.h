@@ -13,8 +13,8 @@ class MatmulPlans {
   ~MatmulPlans();
 
   // Queues a product of at least one element and some depth, or returns false if cuBLASLt has no
-  // algorithm for it. With `add_to_out`, any type of `out` is added to.
-  bool multiply(const Context& context, const kernels::Matmul& matmul, bool add_to_out);
+  // algorithm for it.
+  bool multiply(const Context& context, const kernels::Matmul& matmul);
 
  private:
   struct State;

@@ -12,18 +12,21 @@ __global__ void __launch_bounds__(elementwise_threads)
       sum += load_element(k.a, k.transpose_a ? d * k.a.stride + row : row * k.a.stride + d) *
              load_element(k.b, k.transpose_b ? col * k.b.stride + d : d * k.b.stride + col);
     }
-    const int64_t at = row * k.out.stride + col;
+    sum *= k.scale;
     if (present(k.bias)) sum += load_element(k.bias, col);
-    if (k.accumulate) sum += load_element(k.out, at);
-    store_element(k.out, at, sum);
+    if (present(k.addend)) sum += k.keep * load_element(k.addend, row * k.addend.stride + col);
+    store_element(k.out, row * k.out.stride + col, sum);
   });
 }
 
 }  // namespace
 
 void run_plain(const Context& context, const kernels::Matmul& matmul) {
-  const Grid grid = elementwise_grid(context, matmul.out.count());
-  launch(context, multiply_plain, grid, matmul, matmul.depth());
+  for (int64_t i = 0; i < matmul.batch; ++i) {
+    kernels::Matmul one = matmul.item(i);
+    one.addend = one.added();
+    launch(context, multiply_plain, elementwise_grid(context, one.out.count()), one, one.depth());
+  }
 }
 
 }  // namespace lockstep::cuda

@@ -1,5 +1,5 @@
-// Layer norm. A block takes a row at a time. The fast kernels keep it in registers; their twins
-// take any width, and read it again for each pass.
+// Layer and RMS norm. A block takes a row at a time. The fast kernels keep it in registers; their
+// twins take any width, and read it again for each pass.
 #include "kernels/cuda/column_sum.h"
 #include "kernels/cuda/mask.cuh"
 #include "kernels/cuda/workspace.h"
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(most_chunks / forward_chunks)
   for_own_chunks([&](int c, int) {
     for (const float value : Access::widen(row[c])) sum += value;
   });
-  const float mean = over_block<Add>(sum) / width;
+  const float mean = k.centred ? over_block<Add>(sum) / width : 0;
   float squares = 0;
   for_own_chunks([&](int c, int) {
     for (const float value : Access::widen(row[c])) squares += (value - mean) * (value - mean);
@@ -62,7 +62,8 @@ __global__ void __launch_bounds__(most_chunks / forward_chunks)
   for_own_chunks([&](int c, int col) {
     auto values = Access::widen(row[c]);
     const auto weight = Access::load(k.weight, col);
-    const auto bias = Access::load(k.bias, col);
+    typename Access::Values bias{};
+    if (present(k.bias)) bias = Access::load(k.bias, col);
 #pragma unroll
     for (int e = 0; e < Access::width; ++e) {
       values[e] = (values[e] - mean) * inverse_deviation * weight[e] + bias[e];
@@ -89,43 +90,72 @@ __global__ void __launch_bounds__(plain_threads) normalise_plain(kernels::Norm k
 
   float sum = 0;
   for_own_columns([&](int64_t col) { sum += at(col); });
-  const float mean = over_block<Add>(sum) / width;
+  const float mean = k.centred ? over_block<Add>(sum) / width : 0;
   float squares = 0;
   for_own_columns([&](int64_t col) { squares += (at(col) - mean) * (at(col) - mean); });
   const float inverse_deviation = 1 / sqrtf(over_block<Add>(squares) / width + k.epsilon);
   store_moments(k, mean, inverse_deviation);
   for_own_columns([&](int64_t col) {
     const float scaled = (at(col) - mean) * inverse_deviation * load_element(k.weight, col);
-    store_element(k.out, start + col, scaled + load_element(k.bias, col));
+    store_element(k.out, start + col,
+                  present(k.bias) ? scaled + load_element(k.bias, col) : scaled);
   });
 }
 
+// Eight fp32 elements, to go with a chunk of 16-bit ones.
+struct Widened {
+  using Bits = Floats<8>;
+
+  static __device__ __forceinline__ Bits fetch(const Tensor& tensor, int64_t index) {
+    return load_floats<8>(elements<float>(tensor) + index);
+  }
+  static __device__ __forceinline__ Bits widen(const Bits& bits) { return bits; }
+};
+
+// A row for each block. One that is absent is not wanted.
+struct NormPartials {
+  Tensor weight;
+  Tensor bias;
+  Tensor x_bias;
+};
+
+__device__ __forceinline__ float* own_row(const Tensor& partials) {
+  return elements<float>(partials) + block_index() * partials.stride;
+}
+
 // With n the normalised row and g = grad_out * weight, the gradient of the row is
-// (g - mean(g) - n * mean(g * n)) / deviation. A thread keeps to one chunk of columns, and adds up
-// their parameter gradients over the block's rows.
-template <class Access>
+// (g - mean(g) - n * mean(g * n)) / deviation; RMS norm has no mean(g). A thread keeps to one chunk
+// of columns, and adds up their parameter gradients over the block's rows. Those of x's bias wait
+// in shared memory, for want of registers.
+template <class Access, class SumAccess>
 __global__ void __launch_bounds__(most_chunks)
-    normalise_backward(kernels::NormBackward k, Mask mask, float* partials) {
+    normalise_backward(kernels::NormBackward k, Mask mask, NormPartials partials) {
   const int width = static_cast<int>(k.sum.cols);
   const int col = thread_index() * Access::width;
   const bool inside = col < width;
   const float per_column = 1.0f / width;
   typename Access::Values grad_weight{}, grad_bias{};
+  auto* grad_x_bias = dynamic_shared<float>() + thread_index();
+  if (present(partials.x_bias)) {
+#pragma unroll
+    for (int e = 0; e < Access::width; ++e) grad_x_bias[e * block_threads()] = 0;
+  }
 
   for (int64_t row = block_index(); row < k.sum.rows; row += grid_blocks()) {
     const int64_t at = row * width + col;
     const auto [mean, inverse_deviation] = load_aligned<float2>(elements<float2>(k.moments) + row);
-    typename Access::Bits grad_out{}, sum{}, grad_sum{}, weight{};
+    typename Access::Bits grad_out{}, grad_sum{}, weight{};
+    typename SumAccess::Bits sum{};
     if (inside) {
       grad_out = Access::fetch(k.grad_out, at);
-      sum = Access::fetch(k.sum, at);
+      sum = SumAccess::fetch(k.sum, at);
       if (present(k.grad_sum)) grad_sum = Access::fetch(k.grad_sum, at);
       weight = Access::fetch(k.weight, col);
     }
     const uint32_t stream = mask.stream(row);
 
     auto g = Access::widen(grad_out);
-    auto n = Access::widen(sum);
+    auto n = SumAccess::widen(sum);
     const auto weights = Access::widen(weight);
     float sums[2] = {};
     if (inside) {
@@ -142,31 +172,34 @@ __global__ void __launch_bounds__(most_chunks)
     reduce_block<Add>(sums);
     if (!inside) continue;
 
+    const float mean_g = k.centred ? sums[0] * per_column : 0;
     auto grads = Access::widen(grad_sum);
 #pragma unroll
     for (int e = 0; e < Access::width; ++e) {
-      grads[e] += (g[e] - sums[0] * per_column - n[e] * (sums[1] * per_column)) * inverse_deviation;
+      grads[e] += (g[e] - mean_g - n[e] * (sums[1] * per_column)) * inverse_deviation;
     }
     Access::store(k.grad_residual, at, grads);
     if (mask.active()) {
       mask.apply(grads, stream, col);
       Access::store(k.grad_x, at, grads);
     }
+    if (!present(partials.x_bias)) continue;
+#pragma unroll
+    for (int e = 0; e < Access::width; ++e) grad_x_bias[e * block_threads()] += grads[e];
   }
   if (!inside) return;
-  store_floats(partials + 2 * block_index() * width + col, grad_weight);
-  store_floats(partials + (2 * block_index() + 1) * width + col, grad_bias);
+  if (present(partials.weight)) store_floats(own_row(partials.weight) + col, grad_weight);
+  if (present(partials.bias)) store_floats(own_row(partials.bias) + col, grad_bias);
+  if (!present(partials.x_bias)) return;
+  typename Access::Values total;
+#pragma unroll
+  for (int e = 0; e < Access::width; ++e) total[e] = grad_x_bias[e * block_threads()];
+  store_floats(own_row(partials.x_bias) + col, total);
 }
 
 __global__ void __launch_bounds__(plain_threads)
-    normalise_backward_plain(kernels::NormBackward k, Mask mask, float* partials) {
+    normalise_backward_plain(kernels::NormBackward k, Mask mask, NormPartials partials) {
   const int64_t width = k.sum.cols;
-  float* grad_weight = partials + 2 * block_index() * width;
-  float* grad_bias = grad_weight + width;
-  for (int64_t col = thread_index(); col < width; col += block_threads()) {
-    grad_weight[col] = grad_bias[col] = 0;
-  }
-
   for (int64_t row = block_index(); row < k.sum.rows; row += grid_blocks()) {
     const int64_t start = row * width;
     const float mean = elements<float>(k.moments)[2 * row];
@@ -176,21 +209,25 @@ __global__ void __launch_bounds__(plain_threads)
     const auto n = [&](int64_t col) {
       return (load_element(k.sum, start + col) - mean) * inverse_deviation;
     };
+    const auto add = [&](const Tensor& to, int64_t col, float term) {
+      if (present(to)) own_row(to)[col] = row == block_index() ? term : own_row(to)[col] + term;
+    };
 
     float sums[2] = {};
     for (int64_t col = thread_index(); col < width; col += block_threads()) {
-      sums[0] += g(col);
+      if (k.centred) sums[0] += g(col);
       sums[1] += g(col) * n(col);
-      grad_weight[col] += grad_out(col) * n(col);
-      grad_bias[col] += grad_out(col);
+      add(partials.weight, col, grad_out(col) * n(col));
+      add(partials.bias, col, grad_out(col));
     }
     reduce_block<Add>(sums);
     for (int64_t col = thread_index(); col < width; col += block_threads()) {
       float grad = (g(col) - sums[0] / width - n(col) * sums[1] / width) * inverse_deviation;
       if (present(k.grad_sum)) grad += load_element(k.grad_sum, start + col);
       store_element(k.grad_residual, start + col, grad);
-      if (!mask.active()) continue;
-      store_element(k.grad_x, start + col, grad * mask.factor(mask.stream(row), col));
+      grad *= mask.factor(mask.stream(row), col);
+      if (mask.active()) store_element(k.grad_x, start + col, grad);
+      add(partials.x_bias, col, grad);
     }
   }
 }
@@ -207,32 +244,38 @@ bool fits_in_registers(const Context& context, std::initializer_list<Tensor> ten
 
 void run(const Context& context, const kernels::Norm& k) {
   const Mask mask(k.mask);
-  if (!fits_in_registers(context, {k.x, k.residual, k.weight, k.bias, k.sum, k.out})) {
+  if (!fits_in_registers(context, {k.out, k.x, k.residual, k.weight, k.bias, k.sum})) {
     launch(context, normalise_plain, {k.x.rows, threads_for(k.x.cols, plain_threads)}, k, mask);
     return;
   }
-  with_packed(k.x.dtype, [&]<class Access>(Access) {
+  const auto with = [&]<class Access>(Access) {
     const int64_t threads = ceil_div(k.x.cols, Access::width * forward_chunks);
     launch(context, normalise<Access>, {k.x.rows, threads_for(threads, most_chunks)}, k, mask);
-  });
+  };
+  (k.sum ? k.sum : k.x).dtype == k.out.dtype ? with_packed(k.out.dtype, with) : with(Mixed{});
 }
 
 void run(const Context& context, const kernels::NormBackward& k) {
   const Mask mask(k.mask);
   const int64_t width = k.sum.cols;
   const int64_t blocks = norm_backward_blocks(k.sum.rows);
-  const Tensor partials{context.workspace, DType::f32, blocks, 2 * width};
+  const PartialSums sums(context, blocks, {k.grad_weight, k.grad_bias, k.grad_x_bias});
+  const NormPartials partials{sums[0], sums[1], sums[2]};
   if (fits_in_registers(context,
-                        {k.sum, k.grad_out, k.grad_sum, k.weight, k.grad_residual, k.grad_x})) {
-    with_packed(k.sum.dtype, [&]<class Access>(Access) {
-      const Grid grid{blocks, threads_for(width / Access::width, most_chunks)};
-      launch(context, normalise_backward<Access>, grid, k, mask, partials.as<float>());
+                        {k.grad_out, k.sum, k.grad_sum, k.weight, k.grad_residual, k.grad_x})) {
+    with_packed(k.grad_out.dtype, [&]<class Access>(Access) {
+      using Wide = std::conditional_t<Access::is_float, Access, Widened>;
+      const auto kernel = k.sum.dtype == DType::f32 ? normalise_backward<Access, Wide>
+                                                    : normalise_backward<Access, Access>;
+      Grid grid{blocks, threads_for(width / Access::width, most_chunks)};
+      if (partials.x_bias) grid.shared_bytes = grid.threads * sizeof(typename Access::Values);
+      launch(context, kernel, grid, k, mask, partials);
     });
   } else {
     const Grid grid{blocks, threads_for(width, plain_threads)};
-    launch(context, normalise_backward_plain, grid, k, mask, partials.as<float>());
+    launch(context, normalise_backward_plain, grid, k, mask, partials);
   }
-  add_partial_rows(context, partials, k.grad_weight, k.grad_bias, k.accumulate);
+  sums.finish();
 }
 
 }  // namespace lockstep::cuda

@@ -29,8 +29,12 @@ struct Check {
 
 const char* word_if(bool holds, const char* word) { return holds ? word : ""; }
 
-// Zero and ExactSquares have one variant each.
+// These have one variant each.
+std::optional<Check> check_of(const Sinusoids&) { return std::nullopt; }
+std::optional<Check> check_of(const BinaryCrossEntropy&) { return std::nullopt; }
 std::optional<Check> check_of(const Zero&) { return std::nullopt; }
+std::optional<Check> check_of(const RelativeBias&) { return std::nullopt; }
+std::optional<Check> check_of(const RelativeBiasBackward&) { return std::nullopt; }
 std::optional<Check> check_of(const ExactSquares&) { return std::nullopt; }
 
 Check check_of(const Copy& like) {
@@ -46,19 +50,22 @@ Check check_of(const Copy& like) {
 Check check_of(const Matmul& like) {
   return {
       like.out.dtype,
-      fmt::format(", from {}{}{}{}{}", name_of(like.a.dtype), word_if(like.transpose_a, ", a^T"),
-                  word_if(like.transpose_b, ", b^T"), word_if(like.bias.cols > 0, ", bias"),
-                  word_if(like.accumulate, ", accumulating")),
+      fmt::format(", from {}{}{}{}{}{}{}", name_of(like.a.dtype),
+                  word_if(like.transpose_a, ", a^T"), word_if(like.transpose_b, ", b^T"),
+                  word_if(like.bias.cols > 0, ", bias"), word_if(like.accumulate, ", accumulating"),
+                  word_if(like.addend.cols > 0, ", addend"), word_if(like.batch > 1, ", batch")),
       [&](Trial& t) {
         // The extent that counts tokens is ragged, and so borrows its bucket's algorithm.
         const int64_t m = like.transpose_a ? 24 : 27, n = 40;
         const int64_t depth = like.transpose_a && !like.transpose_b ? 59 : 56;
         const DType in = like.a.dtype;
         Matmul k = like;
-        k.a = like.transpose_a ? t.input(in, depth, m) : t.input(in, m, depth);
-        k.b = like.transpose_b ? t.input(in, n, depth) : t.input(in, depth, n);
+        k.batch = std::min<int64_t>(like.batch, 2);
+        k.a = like.transpose_a ? t.input(in, k.batch * depth, m) : t.input(in, k.batch * m, depth);
+        k.b = like.transpose_b ? t.input(in, k.batch * n, depth) : t.input(in, k.batch * depth, n);
+        if (like.addend) k.addend = t.input(like.out.dtype, k.batch * m, n);
         if (like.bias) k.bias = t.input(like.out.dtype, 1, n);
-        k.out = t.output("out", like.out.dtype, m, n);
+        k.out = t.output("out", like.out.dtype, k.batch * m, n);
         return k;
       }};
 }
@@ -107,59 +114,117 @@ std::string row_variant(const Tensor& x, const DropoutMask& mask, const Tensor& 
                      word_if(residual.cols > 0, ", residual"));
 }
 
+std::string norm_variant(const Tensor& sum, DType dtype, bool centred) {
+  return fmt::format("{}{}", word_if(!centred, ", RMS"), word_if(sum.dtype != dtype, ", fp32 sum"));
+}
+
+Gradient gradient_like(Trial& t, const char* name, const Gradient& like, int64_t cols) {
+  return {like.tensor ? t.output(name, f32, 1, cols) : Tensor{}, true};
+}
+
 Check check_of(const Norm& like) {
-  return {like.x.dtype, row_variant(like.x, like.mask, like.residual), [&](Trial& t) {
-            const DType dtype = like.x.dtype;
+  const DType dtype = like.out.dtype;
+  return {dtype,
+          row_variant(like.x, like.mask, like.residual) +
+              norm_variant(like.sum ? like.sum : like.x, dtype, like.centred),
+          [&like, dtype](Trial& t) {
             const int64_t cols = like.x.cols;
-            return Norm{.x = t.input(dtype, 3, cols, 0, 2),
-                        .residual = like.residual ? t.input(dtype, 3, cols) : Tensor{},
-                        .mask = t.mask(like.mask, 3),
-                        .weight = t.input(dtype, 1, cols),
-                        .bias = t.input(dtype, 1, cols),
-                        .epsilon = 1e-2f,
-                        .sum = like.sum ? t.output("sum", dtype, 3, cols) : Tensor{},
-                        .out = t.output("out", dtype, 3, cols),
-                        .moments = t.output("moments", f32, 3, 2)};
+            return Norm{
+                .x = t.input(like.x.dtype, 3, cols, 0, 2),
+                .residual = like.residual ? t.input(like.residual.dtype, 3, cols) : Tensor{},
+                .mask = t.mask(like.mask, 3),
+                .weight = t.input(dtype, 1, cols),
+                .bias = like.bias ? t.input(dtype, 1, cols) : Tensor{},
+                .epsilon = 1e-2f,
+                .centred = like.centred,
+                .sum = like.sum ? t.output("sum", like.sum.dtype, 3, cols) : Tensor{},
+                .out = t.output("out", dtype, 3, cols),
+                .moments = t.output("moments", f32, 3, 2)};
           }};
 }
 
 Check check_of(const NormBackward& like) {
-  return {like.sum.dtype, row_variant(like.sum, like.mask, like.grad_sum), [&](Trial& t) {
-            const DType dtype = like.sum.dtype;
+  const DType dtype = like.grad_out.dtype;
+  return {dtype,
+          row_variant(like.sum, like.mask, like.grad_sum) +
+              norm_variant(like.sum, dtype, like.centred) +
+              word_if(like.grad_x_bias.tensor.cols > 0, ", x's bias"),
+          [&like, dtype](Trial& t) {
             const int64_t cols = like.sum.cols;
             return NormBackward{
                 .grad_out = t.input(dtype, rows, cols, 0, 1),
                 .grad_sum = like.grad_sum ? t.input(dtype, rows, cols) : Tensor{},
-                .sum = t.input(dtype, rows, cols),
+                .sum = t.input(like.sum.dtype, rows, cols),
                 .moments = t.input(f32, rows, 2, 0.5f, 1),
                 .weight = t.input(dtype, 1, cols, 0, 2),
+                .centred = like.centred,
                 .mask = t.mask(like.mask, rows),
                 .grad_residual = t.output("grad_residual", dtype, rows, cols),
                 .grad_x = like.mask.active() ? t.output("grad_x", dtype, rows, cols) : Tensor{},
-                .grad_weight = t.output("grad_weight", f32, 1, cols),
-                .grad_bias = t.output("grad_bias", f32, 1, cols),
-                .accumulate = true};
+                .grad_weight = gradient_like(t, "grad_weight", like.grad_weight, cols),
+                .grad_bias = gradient_like(t, "grad_bias", like.grad_bias, cols),
+                .grad_x_bias = gradient_like(t, "grad_x_bias", like.grad_x_bias, cols)};
           }};
 }
 
-const char* variant_of(Nonlinearity function) {
-  if (function == Nonlinearity::relu) return ", ReLU";
-  return function == Nonlinearity::gelu_erf ? ", GELU" : ", tanh GELU";
+std::string activation_variant(const auto& like) {
+  constexpr const char* names[] = {"tanh GELU", "GELU", "ReLU", "SiLU"};
+  return fmt::format(", {}{}{}", names[static_cast<int>(like.function)],
+                     word_if(like.gated(), ", gated"), word_if(like.mask.active(), ", dropout"));
 }
 
 Check check_of(const Activation& like) {
-  return {like.x.dtype, variant_of(like.function), [&](Trial& t) {
-            return Activation{like.function, t.input(like.x.dtype, rows, width, -4, 4),
-                              t.output("out", like.x.dtype, rows, width)};
+  return {like.x.dtype, activation_variant(like), [&](Trial& t) {
+            const int64_t cols = like.gated() ? 2 * width : width;
+            return Activation{like.function, t.input(like.x.dtype, rows, cols, -4, 4),
+                              t.output("out", like.x.dtype, rows, width), t.mask(like.mask, rows)};
           }};
 }
 
 Check check_of(const ActivationBackward& like) {
-  return {like.x.dtype, variant_of(like.function), [&](Trial& t) {
+  return {like.x.dtype, activation_variant(like), [&](Trial& t) {
             const DType dtype = like.x.dtype;
-            return ActivationBackward{like.function, t.input(dtype, rows, width, -4, 4),
+            const int64_t cols = like.gated() ? 2 * width : width;
+            return ActivationBackward{like.function,
+                                      t.input(dtype, rows, cols, -4, 4),
                                       t.input(dtype, rows, width),
-                                      t.output("grad_x", dtype, rows, width)};
+                                      t.output("grad_x", dtype, rows, cols),
+                                      t.mask(like.mask, rows),
+                                      gradient_like(t, "grad_x_bias", like.grad_x_bias, cols)};
+          }};
+}
+
+std::string rotary_variant(const Rotary& like) {
+  return fmt::format(", head size {}{}", like.head_size(),
+                     word_if(like.query_weight.cols > 0, ", norm"));
+}
+
+Rotary rotary_inputs(Trial& t, const Rotary& like) {
+  const int64_t size = like.head_size();
+  const auto weight = [&] { return like.query_weight ? t.input(like.x.dtype, 1, size) : Tensor{}; };
+  return {t.input(like.x.dtype, rows, 3 * size),
+          t.input(f32, rows, size),
+          2,
+          weight(),
+          weight(),
+          1e-2f};
+}
+
+Check check_of(const Rotary& like) {
+  return {like.x.dtype, rotary_variant(like), [&](Trial& t) {
+            Rotary k = rotary_inputs(t, like);
+            k.out = t.output("out", k.x.dtype, rows, k.x.cols);
+            return k;
+          }};
+}
+
+Check check_of(const RotaryBackward& like) {
+  return {like.grads.dtype, rotary_variant(like.forward), [&](Trial& t) {
+            const Rotary f = rotary_inputs(t, like.forward);
+            return RotaryBackward{
+                f, t.output("grads", f.x.dtype, rows, f.x.cols),
+                gradient_like(t, "grad_query_weight", like.grad_query_weight, f.head_size()),
+                gradient_like(t, "grad_key_weight", like.grad_key_weight, f.head_size())};
           }};
 }
 
@@ -220,6 +285,14 @@ std::optional<Check> check_of(const AttentionBackward& like) {
   });
 }
 
+Check check_of(const AddBias& like) {
+  return {like.x.dtype, "", [&](Trial& t) {
+            const DType dtype = like.x.dtype;
+            return AddBias{t.input(dtype, rows, width), t.input(dtype, 1, width),
+                           t.output("out", dtype, rows, width)};
+          }};
+}
+
 Check check_of(const CrossEntropy& like) {
   return {like.logits.dtype, row_variant(like.logits, {}, {}), [&](Trial& t) {
             const auto classes = static_cast<int32_t>(like.classes);
@@ -267,6 +340,38 @@ Check check_of(const AdamW& like) {
                 .beta1 = 0.5,
                 .beta2 = 0.5,
                 .epsilon = 1e-8,
+                .weight_decay = 0.5};
+          }};
+}
+
+Check check_of(const MuonMomentum& like) {
+  return {like.direction.dtype, "", [&](Trial& t) {
+            return MuonMomentum{.grads = t.input(f32, 1, length),
+                                .momentum = t.output("momentum", f32, 1, length),
+                                .direction = t.output("direction", like.direction.dtype, 1, length),
+                                .grad_squares = t.input(f64, 1, 2, 1, 2),
+                                .clip = 1,
+                                .beta = 0.5f};
+          }};
+}
+
+Check check_of(const Normalize& like) {
+  return {like.out.dtype, fmt::format(", from {}", name_of(like.x.dtype)), [&](Trial& t) {
+            constexpr int64_t cols = 20'000;  // for two blocks
+            return Normalize{t.input(like.x.dtype, 2, cols),
+                             t.output("out", like.out.dtype, 2, cols), like.epsilon};
+          }};
+}
+
+Check check_of(const MuonStep& like) {
+  const DType working = like.working ? like.working.dtype : f32;
+  return {working, fmt::format(", from {}", name_of(like.step.dtype)), [&like, working](Trial& t) {
+            return MuonStep{
+                .weights = t.output("weights", f32, 1, length),
+                .step = t.input(like.step.dtype, 1, length),
+                .working = working == f32 ? Tensor{} : t.output("working", working, 1, length),
+                .grad_squares = t.input(f64, 1, 2, 1, 2),
+                .learning_rate = 0.5,
                 .weight_decay = 0.5};
           }};
 }

@@ -21,7 +21,13 @@ struct WorkspaceBytes {
     return ceil_div(rows.rows, embedding_segment) * rows.cols * float_bytes;
   }
   int64_t operator()(const kernels::NormBackward& backward) const {
-    return norm_backward_blocks(backward.sum.rows) * 2 * backward.sum.cols * float_bytes;
+    return norm_backward_blocks(backward.sum.rows) * 3 * backward.sum.cols * float_bytes;
+  }
+  int64_t operator()(const kernels::ActivationBackward& backward) const {
+    return activation_slices(backward.x.rows) * backward.grad_x_bias.tensor.cols * float_bytes;
+  }
+  int64_t operator()(const kernels::RotaryBackward& backward) const {
+    return rotary_blocks(backward.grads.rows) * 2 * backward.forward.head_size() * float_bytes;
   }
   int64_t operator()(const kernels::AttentionBackward& backward) const {
     return backward.forward.q.rows * backward.forward.heads() * int64_t{sizeof(QueryRecord)};
@@ -29,6 +35,9 @@ struct WorkspaceBytes {
   int64_t operator()(const kernels::Sum&) const { return most_sum_blocks * double_bytes; }
   int64_t operator()(const kernels::ExactSquares&) const {
     return most_sum_blocks * 2 * double_bytes;
+  }
+  int64_t operator()(const kernels::Normalize& normalize) const {
+    return normalize.x.rows * normalize_blocks(normalize.x.cols) * double_bytes;
   }
   int64_t operator()(const auto&) const { return 0; }
 };

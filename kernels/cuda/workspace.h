@@ -17,14 +17,24 @@ constexpr int64_t column_sum_slices(int64_t rows) {
   return std::clamp<int64_t>(ceil_div(rows, 256), 1, 128);
 }
 
-// Each block of NormBackward leaves its share of both parameter gradients: fp32 [blocks, 2 *
-// width].
+// The backward kernels that sum parameters' gradients cut the rows into slices, each of which
+// leaves a row of partial sums for each gradient.
 constexpr int64_t norm_backward_blocks(int64_t rows) {
   return std::min<int64_t>(ceil_div(rows, 8), 1024);
+}
+constexpr int64_t rotary_blocks(int64_t rows) { return std::min<int64_t>(ceil_div(rows, 4), 2048); }
+constexpr int64_t activation_slices(int64_t rows) {
+  return std::min<int64_t>(ceil_div(rows, 32), 512);
 }
 
 // EmbeddingBackward cuts the sorted rows into segments, which each may leave one fp32 row.
 inline constexpr int embedding_segment = 32;
+
+// Normalize shares each row among blocks, and each leaves one double.
+constexpr int64_t normalize_blocks(int64_t cols) {
+  const int64_t blocks = ceil_div(cols, 16384);
+  return blocks < 256 ? blocks : 256;
+}
 
 // Sum and ExactSquares leave one and two doubles for each block.
 inline constexpr int64_t most_sum_blocks = 1024;

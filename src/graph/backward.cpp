@@ -1,22 +1,43 @@
 #include "graph/backward.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
+
+#include "core/error.h"
 
 namespace lockstep {
 
+Backward::Backward(Graph& graph, const Nodes& forward) : graph_(graph) {
+  for (const Node& node : forward) {
+    bool after_training = false;
+    for (const Value value : node.reads) {
+      ++readers_[value.id];
+      after_training |= trains(value) || after_training_.contains(value.id);
+    }
+    if (after_training) {
+      for (const Value value : node.writes) after_training_.insert(value.id);
+    }
+    if (node.projection) biases_[node.projection->y.id] = node.projection->bias;
+    if (node.work) nodes_.push_back(node);
+  }
+}
+
 Nodes Backward::differentiate(Graph& graph, const Nodes& forward) {
-  Backward backward(graph);
-  std::ranges::copy_if(forward, std::back_inserter(backward.nodes_),
-                       [](const Node& node) { return node.work != nullptr; });
+  Backward backward(graph, forward);
   for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-    if (!node->derivative) continue;
+    if (!node->derivative || !backward.has_effect(*node)) continue;
     backward.forward_ = &*node;
     node->derivative(backward);
     backward.sum_contributions();
+    for (const Value output : node->writes) backward.gradients_.erase(output.id);
   }
   return std::move(backward.nodes_);
+}
+
+// A loss has no forward work.
+bool Backward::has_effect(const Node& node) const {
+  const auto has_gradient = [&](Value output) { return gradients_.contains(output.id); };
+  return !node.work || std::ranges::any_of(node.writes, has_gradient);
 }
 
 Value Backward::of(Value output) const {
@@ -25,13 +46,43 @@ Value Backward::of(Value output) const {
 }
 
 Value Backward::to(Value input) {
-  const Value contribution = like(input);
+  if (!after_training_.contains(input.id)) return {};
+  const Value contribution = like(input, graph_[input].dtype);
   pass(input, contribution);
   return contribution;
 }
 
 void Backward::pass(Value input, Value contribution) {
-  contributions_.emplace_back(input, contribution);
+  if (bias_is_taken_over(input)) {
+    throw RunError("{} reads {} without saying so", forward_->name, graph_[input].name);
+  }
+  if (after_training_.contains(input.id)) contributions_.emplace_back(input, contribution);
+}
+
+Backward::Target Backward::onto(Value input) {
+  // The two terms of a sum share one gradient, which then must stay as it is.
+  const Value so_far = of(input);
+  const auto holds_it = [&](const auto& entry) { return entry.second == so_far; };
+  if (!so_far || std::ranges::count_if(gradients_, holds_it) > 1) return {to(input)};
+  gradients_.erase(input.id);
+  pass(input, so_far);
+  return {so_far, true};
+}
+
+Value Backward::contribution(Value input) const {
+  const auto found = std::ranges::find(contributions_, input, &std::pair<Value, Value>::first);
+  return found == contributions_.end() ? Value{} : found->second;
+}
+
+Value Backward::take_over_bias(Value input) {
+  if (!trains(biases_[input.id]) || readers_[input.id] != 1 || of(input)) return {};
+  biases_taken_.insert(input.id);
+  return biases_[input.id];
+}
+
+Value Backward::like(Value value, DType dtype) {
+  const ValueInfo& info = graph_[value];
+  return graph_.add_value({info.name + ".grad", dtype, info.rows, info.cols});
 }
 
 void Backward::add(Work work) {
@@ -44,7 +95,7 @@ void Backward::sum_contributions() {
     const Value contribution = entry.second;
     Value& total = gradients_[entry.first.id];
     if (const Value earlier = std::exchange(total, contribution)) {
-      total = like(entry.first);
+      total = like(entry.first, graph_[contribution].dtype);
       add([=](Frame& f) {
         f.run(kernels::Dropout{
             .x = f.read(contribution), .residual = f.read(earlier), .out = f.write(total)});

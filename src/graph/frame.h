@@ -27,10 +27,7 @@ class Frame {
  public:
   enum class Access { read, write, update, scratch };
 
-  struct Gradient {
-    Tensor tensor;
-    bool accumulate;  // whether the tensor already holds part of the sum
-  };
+  using Gradient = kernels::Gradient;
 
   virtual ~Frame() = default;
 
@@ -42,7 +39,7 @@ class Frame {
   // Written and read by this node alone.
   Tensor scratch(Value value) { return tensor(value, Access::scratch); }
   // Where to put one contribution to a parameter's gradient. The first overwrites, so that
-  // gradients need no pass that clears them.
+  // gradients need no pass that clears them. A frozen parameter has none.
   virtual Gradient gradient(Value parameter) = 0;
 
   virtual void run(const kernels::Kernel& kernel) = 0;

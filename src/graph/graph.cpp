@@ -60,9 +60,11 @@ void Graph::in_block(int block, const std::function<void()>& build) {
   block_ = no_block;
 }
 
-void Graph::add(std::string name, Work work, Derivative derivative) {
+void Graph::add(std::string name, Work work, Derivative derivative,
+                std::optional<Projection> projection) {
   recording_.push_back(trace(std::move(name), Phase::forward, block_, std::move(work)));
   recording_.back().derivative = std::move(derivative);
+  recording_.back().projection = projection;
 }
 
 Node Graph::trace(std::string name, Phase phase, int block, Work work) const {
@@ -107,6 +109,13 @@ Value Graph::input(const std::string& name, Rows rows) {
   return declare({name, DType::i32, rows, 1, Storage::input});
 }
 
+Value Graph::constant(const std::string& name, int64_t cols, std::vector<float> numbers) {
+  const Value value =
+      declare({name, DType::f32, std::ssize(numbers) / cols, cols, Storage::lasting});
+  constants_[value.id] = std::move(numbers);
+  return value;
+}
+
 Value Graph::parameter(const std::string& name, std::vector<int64_t> shape, Init init,
                        int64_t padded) {
   if (named_.contains(name)) return find(name);
@@ -147,6 +156,20 @@ Value Graph::join(const std::string& name, const std::vector<Value>& parts) {
   wholes_[parts.front().id] = whole;
   wholes_[gradient_of(parts.front()).id] = gradient_of(whole);
   return whole;
+}
+
+void Graph::freeze(Value parameter) {
+  gradients_.erase(parameter.id);
+  for (Parameter& one : parameters_) {
+    if (one.value != parameter) continue;
+    one.gradient = {};
+    gradients_.erase(one.whole.id);
+  }
+}
+
+Value Graph::gradient_of(Value value) const {
+  const auto found = gradients_.find(value.id);
+  return found == gradients_.end() ? Value{} : found->second;
 }
 
 void Graph::place(Value view, Value base, int64_t offset) {

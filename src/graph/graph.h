@@ -33,7 +33,8 @@ class Graph {
   // Nodes and parameters that `build` adds belong to the block: the unit of recomputation, of
   // gradient reduction and of gathering weights.
   void in_block(int block, const std::function<void()>& build);
-  void add(std::string name, Work work, Derivative derivative = {});
+  void add(std::string name, Work work, Derivative derivative = {},
+           std::optional<Projection> projection = {});
   // A node for a pass to place.
   Node trace(std::string name, Phase phase, int block, Work work) const;
   uint32_t next_dropout_site() { return dropout_sites_++; }
@@ -46,6 +47,7 @@ class Graph {
   // These give the same value for the same name.
   Value declare(const ValueInfo& info);
   Value input(const std::string& name, Rows rows);  // one int32 a row
+  Value constant(const std::string& name, int64_t cols, std::vector<float> numbers);
   // A vector is one row, and [a, b, c] is a matrix [a, b * c]. `padded`, if given, lengthens the
   // first dimension with zeros. Where it lies is left to the plan.
   Value parameter(const std::string& name, std::vector<int64_t> shape, Init init,
@@ -56,6 +58,9 @@ class Graph {
   // serves them. No other parameter of their kind may have been declared between them.
   Value join(const std::string& name, const std::vector<Value>& parts);
 
+  // Takes away a parameter's gradient, and that of any whole that it is part of. Call it before
+  // differentiating.
+  void freeze(Value parameter);
   void place(Value view, Value base, int64_t offset);
 
   const ValueInfo& operator[](Value value) const { return values_[value.id]; }
@@ -68,7 +73,9 @@ class Graph {
   Tensor largest(Value value) const { return shape(value, settings_.capacity); }
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
-  Value gradient_of(Value parameter) const { return gradients_.at(parameter.id); }
+  // Absent unless it is a parameter that trains.
+  Value gradient_of(Value value) const;
+  const std::map<int, std::vector<float>>& constants() const { return constants_; }  // by id
 
  private:
   Settings settings_;
@@ -77,6 +84,7 @@ class Graph {
   std::vector<Parameter> parameters_;
   std::map<int, Value> gradients_;
   std::map<int, Value> wholes_;  // by their first parts, with which they are placed
+  std::map<int, std::vector<float>> constants_;
 
   Nodes recording_;
   Mode mode_ = Mode::evaluating;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,12 +20,22 @@ std::string_view name_of(Phase phase);
 
 inline constexpr int no_block = -1;
 
+// y = x * weight + bias, for passes that treat such nodes specially.
+struct Projection {
+  Value x;
+  Value y;
+  Value weight;
+  Value bias;
+  bool weight_is_out_by_in = false;
+};
+
 struct Node {
   std::string name;
   Phase phase = Phase::forward;
   int block = no_block;
   Work work;  // empty for a loss, whose derivative computes the loss too
   Derivative derivative;
+  std::optional<Projection> projection;
 
   // Traced from `work`. What is updated counts as read.
   std::vector<Value> reads;

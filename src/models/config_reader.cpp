@@ -69,11 +69,11 @@ bool ConfigReader::flag(const std::string& key, bool fallback) {
 kernels::Nonlinearity ConfigReader::nonlinearity(const std::string& key,
                                                  const std::string& fallback) {
   using enum kernels::Nonlinearity;
-  const std::map<std::string, kernels::Nonlinearity> functions{{"gelu", gelu_erf},
-                                                               {"gelu_fast", gelu_tanh},
-                                                               {"gelu_new", gelu_tanh},
-                                                               {"gelu_pytorch_tanh", gelu_tanh},
-                                                               {"relu", relu}};
+  const std::map<std::string, kernels::Nonlinearity> functions{
+      {"gelu", gelu_erf},      {"gelu_fast", gelu_tanh},
+      {"gelu_new", gelu_tanh}, {"gelu_pytorch_tanh", gelu_tanh},
+      {"relu", relu},          {"silu", silu},
+      {"swish", silu}};
   const std::string name = config_.text(key, fallback);
   if (!functions.contains(name)) {
     std::string names;

@@ -2,20 +2,36 @@
 #include "ops/ops.h"
 
 namespace lockstep::ops {
+namespace {
 
-Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x) {
-  const Value y = graph.like(x, name);
+Value activate(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
+               int64_t width, const Dropout& dropout) {
+  const Value y = graph.activation(name, graph[x].rows, width);
 
   const auto forward = [=](Frame& f) {
-    f.run(kernels::Activation{function, f.read(x), f.write(y)});
+    f.run(kernels::Activation{function, f.read(x), f.write(y), dropout.mask(f)});
   };
   const auto derivative = [=](Backward& backward) {
-    backward.add([=, dy = backward.of(y), dx = backward.to(x)](Frame& f) {
-      f.run(kernels::ActivationBackward{function, f.read(x), f.read(dy), f.write(dx)});
+    const Value dy = backward.of(y), dx = backward.to(x);
+    backward.add([=, x_bias = backward.take_over_bias(x)](Frame& f) {
+      f.run(kernels::ActivationBackward{function, f.read(x), f.read(dy), f.write(dx),
+                                        dropout.mask(f), f.gradient(x_bias)});
     });
   };
   graph.add(name, forward, derivative);
   return y;
+}
+
+}  // namespace
+
+Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
+                 const Dropout& dropout) {
+  return activate(graph, name, function, x, graph[x].cols, dropout);
+}
+
+Value gated_activation(Graph& graph, const std::string& name, kernels::Nonlinearity function,
+                       Value x, const Dropout& dropout) {
+  return activate(graph, name, function, x, graph[x].cols / 2, dropout);
 }
 
 }  // namespace lockstep::ops

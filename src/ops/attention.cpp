@@ -4,73 +4,209 @@
 namespace lockstep::ops {
 namespace {
 
-// Queries, keys and values stand side by side.
-Tensor third(const Tensor& qkv, int which) {
-  return qkv.slice_cols(which * qkv.cols / 3, qkv.cols / 3);
-}
+// Some neighbouring columns of a value.
+struct Part {
+  Value value;
+  int64_t first = 0;
+  int64_t cols = 0;
 
-kernels::Attention attend(Frame& f, Value qkv, const AttentionOptions& options, const Tensor& out,
-                          const Tensor& log_sum_exp) {
-  return {.q = third(f.read(qkv), 0),
-          .k = third(f.read(qkv), 1),
-          .v = third(f.read(qkv), 2),
-          .query_offsets = f.read(options.boundaries),
-          .key_offsets = f.read(options.boundaries),
-          .longest_query = f.size(Extent::longest),
-          .longest_key = f.size(Extent::longest),
-          .head_size = out.cols / options.heads,
-          .scale = options.scale,
-          .causal = options.causal,
-          .mask = options.dropout.mask(f),
-          .out = out,
-          .log_sum_exp = log_sum_exp};
-}
+  Tensor of(const Tensor& whole) const { return whole.slice_cols(first, cols); }
+  Tensor read(Frame& f) const { return of(f.read(value)); }
+  Tensor write(Frame& f) const { return of(f.write(value)); }
+  Part in(Value other) const { return {other, first, cols}; }
+};
 
-// Appends the new keys and values to those of the one sequence so far, and attends to them all.
-void extend_cache(Frame& f, Value cache, Value cache_boundaries, kernels::Attention& attention) {
-  const Tensor known = f.update(cache);
-  const int64_t width = attention.k.cols;
-  const Tensor added = known.slice_rows(known.rows - attention.k.rows, attention.k.rows);
-  f.run(kernels::Copy{attention.k, added.slice_cols(0, width)});
-  f.run(kernels::Copy{attention.v, added.slice_cols(width, width)});
-  attention.k = known.slice_cols(0, width);
-  attention.v = known.slice_cols(width, width);
-  attention.key_offsets = f.read(cache_boundaries);
-  attention.longest_key = known.rows;
+struct Operands {
+  Part q;
+  Part k;
+  Part v;
+};
+
+// What self-attention and cross-attention share.
+class Attend {
+ public:
+  Attend(Graph& graph, const std::string& name, const Operands& in, Value key_boundaries,
+         Extent longest_key, const AttentionOptions& options)
+      : in_(in), key_boundaries_(key_boundaries), longest_key_(longest_key), options_(options) {
+    const Rows rows = graph[in.q.value].rows;
+    y_ = graph.activation(name, rows, in.q.cols);
+    log_sum_exp_ = graph.add_value({name + ".lse", DType::f32, rows, options.heads});
+    if (!options.bias) return;
+    bias_is_shared_ = graph[options.bias].rows.in(Sizes{}) == 1;  // whatever the micro-batch
+    bias_terms_ =
+        graph.add_value({name + ".bias.grad", DType::f32, rows, graph[options.bias].cols});
+  }
+
+  Value result() const { return y_; }
+  kernels::Attention forward(Frame& f) const {
+    return kernel(f, f.write(y_), f.write(log_sum_exp_));
+  }
+
+  void add_derivative(Backward& backward, const Operands& grads) const {
+    // The kernel gives the bias's gradient query by query.
+    const Backward::Target shared =
+        bias_is_shared_ ? backward.onto(options_.bias) : Backward::Target{};
+    if (options_.bias && !bias_is_shared_) backward.pass(options_.bias, bias_terms_);
+    backward.add([*this, grads, shared, dy = backward.of(y_)](Frame& f) {
+      const Tensor terms = f.write(bias_terms_);
+      f.run(kernels::AttentionBackward{kernel(f, f.read(y_), f.read(log_sum_exp_)), f.read(dy),
+                                       grads.q.write(f), grads.k.write(f), grads.v.write(f),
+                                       terms});
+      if (shared.value) f.run(kernels::ColumnSum{terms, shared.in(f), shared.accumulate});
+    });
+  }
+
+ private:
+  kernels::Attention kernel(Frame& f, const Tensor& out, const Tensor& log_sum_exp) const {
+    return {.q = in_.q.read(f),
+            .k = in_.k.read(f),
+            .v = in_.v.read(f),
+            .query_offsets = f.read(options_.boundaries),
+            .key_offsets = f.read(key_boundaries_),
+            .longest_query = f.size(options_.longest),
+            .longest_key = f.size(longest_key_),
+            .head_size = in_.q.cols / options_.heads,
+            .scale = options_.scale,
+            .causal = options_.causal,
+            .prefix = f.read(options_.prefix),
+            .bias = f.read(options_.bias),
+            .mask = options_.dropout.mask(f),
+            .out = out,
+            .log_sum_exp = log_sum_exp};
+  }
+
+  Operands in_;
+  Value key_boundaries_;
+  Extent longest_key_;
+  AttentionOptions options_;
+  Value y_;
+  Value log_sum_exp_;
+  bool bias_is_shared_ = false;
+  Value bias_terms_;
+};
+
+// Turns the queries and keys of a fused matrix. Without norms it works in place, since the
+// derivative does not need what was there.
+class Rotate {
+ public:
+  Rotate(Graph& graph, const std::string& name, Part x, const AttentionOptions& options)
+      : x_(x), out_(x), query_heads_(options.heads), rotation_(options.rotation) {
+    if (normalises()) out_.value = graph.activation(name + ".turned", graph[x.value].rows, x.cols);
+  }
+
+  Value result() const { return out_.value; }
+
+  void forward(Frame& f) const {
+    if (!rotation_.sinusoids) return;
+    f.run(kernel(f, out_.of(normalises() ? f.write(out_.value) : f.update(out_.value))));
+  }
+
+  void add_derivative(Backward& backward, Value grads) const {
+    if (!rotation_.sinusoids) return;
+    backward.add([*this, grads](Frame& f) {
+      f.run(kernels::RotaryBackward{kernel(f, {}), x_.of(f.update(grads)),
+                                    f.gradient(rotation_.query_weight),
+                                    f.gradient(rotation_.key_weight)});
+    });
+  }
+
+ private:
+  bool normalises() const { return static_cast<bool>(rotation_.query_weight); }
+
+  kernels::Rotary kernel(Frame& f, const Tensor& out) const {
+    return {x_.read(f),
+            f.read(rotation_.sinusoids),
+            query_heads_,
+            f.read(rotation_.query_weight),
+            f.read(rotation_.key_weight),
+            rotation_.epsilon,
+            out};
+  }
+
+  Part x_;
+  Part out_;
+  int64_t query_heads_;
+  Rotation rotation_;
+};
+
+// Puts the rows at the end of what is known.
+void append(Frame& f, const Tensor& rows, const Tensor& known) {
+  f.run(kernels::Copy{rows, known.slice_rows(known.rows - rows.rows, rows.rows)});
 }
 
 }  // namespace
 
 Value self_attention(Graph& graph, const std::string& name, Value qkv,
                      const AttentionOptions& options) {
-  const Rows rows = graph[qkv].rows;
-  const int64_t width = graph[qkv].cols / 3;
-  const Value y = graph.activation(name, rows, width);
-  const Value log_sum_exp = graph.add_value({name + ".lse", DType::f32, rows, options.heads});
+  const int64_t key_heads = options.key_heads > 0 ? options.key_heads : options.heads;
+  const int64_t head_size = graph[qkv].cols / (options.heads + 2 * key_heads);
+  const Part q{qkv, 0, options.heads * head_size};
+  const Part k{qkv, q.cols, key_heads * head_size};
+  const Part v{qkv, q.cols + k.cols, k.cols};
+  const Rotate rotate(graph, name, {qkv, 0, q.cols + k.cols}, options);
 
   Value cache;
-  Value cache_boundaries;
+  Value sorted;
+  Value key_boundaries = options.boundaries;
   if (graph.mode() == Mode::generating) {
     const DType dtype = graph[qkv].dtype;
-    cache = graph.declare({name + ".cache", dtype, Extent::context, 2 * width, Storage::lasting});
-    cache_boundaries = graph.input("context_boundaries", Extent::boundaries);
+    cache = graph.declare({name + ".cache", dtype, Extent::context, 2 * k.cols, Storage::lasting});
+    if (options.context_order) sorted = graph.like(cache, name + ".sorted");
+    key_boundaries = graph.input("context_boundaries", Extent::boundaries);
   }
+  const Attend attend(graph, name, {q.in(rotate.result()), k.in(rotate.result()), v},
+                      key_boundaries, cache ? Extent::context : options.longest, options);
 
   const auto forward = [=](Frame& f) {
-    kernels::Attention attention = attend(f, qkv, options, f.write(y), f.write(log_sum_exp));
-    if (cache) extend_cache(f, cache, cache_boundaries, attention);
+    rotate.forward(f);
+    kernels::Attention attention = attend.forward(f);
+    if (cache) {
+      const Part keys{cache, 0, k.cols}, values{cache, k.cols, v.cols};
+      Tensor known = f.update(cache);
+      append(f, attention.k, keys.of(known));
+      append(f, attention.v, values.of(known));
+      if (sorted) {
+        f.run(kernels::Embedding{{{{known, f.read(options.context_order)}}}, f.scratch(sorted)});
+        known = f.scratch(sorted);
+      }
+      attention.k = keys.of(known);
+      attention.v = values.of(known);
+    }
     f.run(attention);
   };
   const auto derivative = [=](Backward& backward) {
-    backward.add([=, dy = backward.of(y), dqkv = backward.to(qkv)](Frame& f) {
-      const Tensor grads = f.write(dqkv);
-      f.run(kernels::AttentionBackward{attend(f, qkv, options, f.read(y), f.read(log_sum_exp)),
-                                       f.read(dy), third(grads, 0), third(grads, 1),
-                                       third(grads, 2)});
-    });
+    const Value dqkv = backward.like(qkv);
+    backward.pass(qkv, dqkv);
+    attend.add_derivative(backward, {q.in(dqkv), k.in(dqkv), v.in(dqkv)});
+    rotate.add_derivative(backward, dqkv);
   };
   graph.add(name, forward, derivative);
-  return y;
+  return attend.result();
+}
+
+Value cross_attention(Graph& graph, const std::string& name, Value queries, const Memory& memory,
+                      const AttentionOptions& options) {
+  const Value kv = memory.keys_and_values;
+  const int64_t width = graph[kv].cols / 2;
+  const Operands in{{queries, 0, graph[queries].cols}, {kv, 0, width}, {kv, width, width}};
+  const Attend attend(graph, name, in, memory.boundaries, memory.longest, options);
+
+  const auto derivative = [=](Backward& backward) {
+    const Value dq = backward.like(queries), dkv = backward.like(kv);
+    backward.pass(queries, dq);
+    backward.pass(kv, dkv);
+    attend.add_derivative(backward, {in.q.in(dq), in.k.in(dkv), in.v.in(dkv)});
+  };
+  graph.add(
+      name, [=](Frame& f) { f.run(attend.forward(f)); }, derivative);
+  return attend.result();
+}
+
+Value remember(Graph& graph, const std::string& name, Value x, Extent known) {
+  if (graph.mode() != Mode::generating) return x;
+  const Value all = graph.declare({name, graph[x].dtype, known, graph[x].cols, Storage::lasting});
+  graph.add(name, [=](Frame& f) { append(f, f.read(x), f.update(all)); });
+  return all;
 }
 
 }  // namespace lockstep::ops

@@ -14,75 +14,127 @@ int64_t rows_per_chunk(int64_t rows, int64_t row_bytes, int64_t budget) {
   return std::min(rows, round_up(ceil_div(rows, ceil_div(rows, most)), gemm_tile_rows));
 }
 
-// Full logits never exist: each chunk's are made, scored, overwritten with their gradient and
-// carried back through the table before the next chunk's are made.
-struct ChunkedLoss {
-  Value x;
-  Classifier classifier;
-  Value labels;
-  Value total;
-  Value chunk;
-  Value losses;
-  Value dx;  // absent when only the loss is wanted
+kernels::Matmul scores(const Tensor& x, const Tensor& table, const Tensor& bias, float scale,
+                       const Tensor& out) {
+  return {.a = x, .b = table, .bias = bias, .out = out, .transpose_b = true, .scale = scale};
+}
+
+// Adds the node of a loss. Full logits never exist: each chunk's are made, scored, overwritten with
+// their gradient and carried back through the table before the next chunk's are made.
+class ChunkedLoss {
+ public:
+  // One chunk's part of the work.
+  struct Chunk {
+    int64_t first;
+    Tensor logits;
+    Tensor losses;
+    bool write_gradient;
+    float grad_scale;
+
+    Tensor of(const Tensor& all_rows) const { return all_rows.slice_rows(first, logits.rows); }
+  };
+  using Score = std::function<void(Frame&, const Chunk&)>;
+
+  static void add(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
+                  Value total, Score score) {
+    const ChunkedLoss loss(graph, x, classifier, total, std::move(score));
+    if (graph.mode() != Mode::training) return graph.add(name, loss);
+    graph.add(name, {}, [=](Backward& backward) {
+      ChunkedLoss with_gradients = loss;
+      with_gradients.differentiates_ = true;
+      with_gradients.dx_ = backward.to(x);
+      backward.add(with_gradients);
+    });
+  }
 
   void operator()(Frame& f) const {
-    const int64_t rows = f.read(x).rows;
-    const int64_t chunk_rows = f.scratch(chunk).rows;
+    const int64_t rows = f.read(x_).rows;
+    const int64_t chunk_rows = f.scratch(logits_).rows;
     // At least once, since the table's gradient must be written even if there are no rows.
     for (int64_t first = 0; first == 0 || first < rows; first += chunk_rows) {
-      run_chunk(f, first, std::min(chunk_rows, rows - first));
+      const int64_t count = std::min(chunk_rows, rows - first);
+      const Chunk chunk{first, f.scratch(logits_).slice_rows(0, count),
+                        f.scratch(losses_).slice_rows(first, count), differentiates_,
+                        f.moment().loss_scale / static_cast<float>(f.moment().targets)};
+      f.run(scores(chunk.of(f.read(x_)), f.read(classifier_.table), f.read(classifier_.bias),
+                   classifier_.scale, chunk.logits));
+      score_(f, chunk);
+      if (differentiates_) carry_back(f, chunk);
     }
-    f.run(kernels::Sum{.x = f.write(losses), .total = f.update(total)});
+    f.run(kernels::Sum{.x = f.write(losses_), .total = f.update(total_)});
   }
 
-  void run_chunk(Frame& f, int64_t first, int64_t count) const {
-    const Tensor features = f.read(x).slice_rows(first, count);
-    const Tensor table = f.read(classifier.table);
-    const Tensor scores = f.scratch(chunk).slice_rows(0, count);
-    f.run(kernels::Matmul{.a = features, .b = table, .out = scores, .transpose_b = true});
-    f.run(kernels::CrossEntropy{
-        .logits = scores,
-        .labels = f.read(labels).slice_rows(first, count),
-        .classes = classifier.classes,
-        .losses = f.write(losses).slice_rows(first, count),
-        .write_gradient = static_cast<bool>(dx),
-        .grad_scale = f.moment().loss_scale / static_cast<float>(f.moment().targets)});
-    if (!dx) return;
-
-    f.run(kernels::Matmul{.a = scores, .b = table, .out = f.write(dx).slice_rows(first, count)});
-    const auto [grad_table, accumulate] = f.gradient(classifier.table);
-    f.run(kernels::Matmul{.a = scores,
-                          .b = features,
-                          .out = grad_table,
-                          .transpose_a = true,
-                          .accumulate = accumulate});
+ private:
+  ChunkedLoss(Graph& graph, Value x, const Classifier& classifier, Value total, Score score)
+      : x_(x), classifier_(classifier), total_(total), score_(std::move(score)) {
+    const Tensor table = graph.largest(classifier.table);
+    const int64_t chunk_rows = rows_per_chunk(
+        graph.largest(x).rows, table.rows * size_of(table.dtype), graph.settings().chunk_bytes);
+    logits_ = graph.activation("logits", chunk_rows, table.rows);
+    losses_ = graph.add_value({"losses", DType::f32, graph[x].rows, 1});
   }
+
+  void carry_back(Frame& f, const Chunk& chunk) const {
+    if (dx_) {
+      f.run(kernels::Matmul{.a = chunk.logits,
+                            .b = f.read(classifier_.table),
+                            .out = chunk.of(f.write(dx_)),
+                            .scale = classifier_.scale});
+    }
+    if (const auto [grad_table, accumulate] = f.gradient(classifier_.table); grad_table) {
+      f.run(kernels::Matmul{.a = chunk.logits,
+                            .b = chunk.of(f.read(x_)),
+                            .out = grad_table,
+                            .transpose_a = true,
+                            .accumulate = accumulate,
+                            .scale = classifier_.scale});
+    }
+    if (const auto [grad_bias, accumulate] = f.gradient(classifier_.bias); grad_bias) {
+      f.run(kernels::ColumnSum{chunk.logits, grad_bias, accumulate});
+    }
+  }
+
+  Value x_;
+  Classifier classifier_;
+  Value total_;
+  Score score_;
+  Value logits_;
+  Value losses_;
+  bool differentiates_ = false;
+  Value dx_;
 };
 
 }  // namespace
 
-void cross_entropy(Graph& graph, const std::string& name, Value x, Classifier classifier,
-                   Value labels, Value total) {
-  const Tensor table = graph.largest(classifier.table);
-  const int64_t chunk_rows = rows_per_chunk(
-      graph.largest(x).rows, table.rows * size_of(table.dtype), graph.settings().chunk_bytes);
-  const Value chunk = graph.activation("logits", chunk_rows, table.rows);
-  const Value losses = graph.add_value({"losses", DType::f32, graph[x].rows, 1});
-
-  if (graph.mode() != Mode::training) {
-    return graph.add(name, ChunkedLoss{x, classifier, labels, total, chunk, losses});
-  }
-  graph.add(name, {}, [=](Backward& backward) {
-    backward.add(ChunkedLoss{x, classifier, labels, total, chunk, losses, backward.to(x)});
-  });
+void cross_entropy(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
+                   Value labels, Value total, Value hits) {
+  const Value row_hits = hits ? graph.add_value({"hits", DType::f32, graph[x].rows, 1}) : Value{};
+  const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
+    const Tensor chunk_hits = hits ? chunk.of(f.scratch(row_hits)) : Tensor{};
+    f.run(kernels::CrossEntropy{chunk.logits, chunk.of(f.read(labels)), classifier.classes,
+                                chunk.losses, chunk.write_gradient, chunk.grad_scale, chunk_hits});
+    if (hits) f.run(kernels::Sum{.x = chunk_hits, .total = f.update(hits)});
+  };
+  ChunkedLoss::add(graph, name, x, classifier, total, score);
 }
 
-void logits(Graph& graph, const std::string& name, Value x, Classifier classifier) {
+void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
+                          const Classifier& classifier, Value labels, Value total) {
+  const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
+    f.run(kernels::BinaryCrossEntropy{chunk.logits, chunk.of(f.read(labels)), chunk.losses,
+                                      chunk.write_gradient, chunk.grad_scale});
+  };
+  ChunkedLoss::add(graph, name, x, classifier, total, score);
+}
+
+void logits(Graph& graph, const std::string& name, Value x, const Classifier& classifier) {
   const int64_t padded = graph.largest(classifier.table).rows;
   const Value y = graph.declare({name, DType::f32, graph[x].rows, padded, Storage::lasting});
+  const Value bias = classifier.bias ? graph.add_value({"bias", DType::f32, 1, padded}) : Value{};
   graph.add(name, [=](Frame& f) {
-    f.run(kernels::Matmul{
-        .a = f.read(x), .b = f.read(classifier.table), .out = f.write(y), .transpose_b = true});
+    if (bias) f.run(kernels::Copy{f.read(classifier.bias), f.scratch(bias)});
+    f.run(
+        scores(f.read(x), f.read(classifier.table), f.scratch(bias), classifier.scale, f.write(y)));
   });
 }
 

@@ -1,15 +1,29 @@
+#include "graph/backward.h"
 #include "ops/ops.h"
 
 namespace lockstep::ops {
 
-Dropout::Dropout(Graph& graph, float rate) {
+Dropout::Dropout(Graph& graph, float rate, Value row_keys) {
   if (graph.mode() != Mode::training) return;
   mask_ = {.rate = rate, .site = graph.next_dropout_site()};
-  if (active()) row_keys_ = graph.input("row_keys", Extent::tokens);
+  if (active()) row_keys_ = row_keys ? row_keys : graph.input("row_keys", Extent::tokens);
 }
 
 kernels::DropoutMask Dropout::mask(Frame& frame) const {
   return {mask_.rate, mask_.site, frame.read(row_keys_)};
+}
+
+Value drop(Graph& graph, const std::string& name, Value x, const Dropout& dropout) {
+  if (!dropout.active()) return x;
+  const Value y = graph.like(x, name);
+  const auto apply = [=](Value from, Value to) -> Work {
+    return [=](Frame& f) {
+      f.run(kernels::Dropout{.x = f.read(from), .mask = dropout.mask(f), .out = f.write(to)});
+    };
+  };
+  graph.add(name, apply(x, y),
+            [=](Backward& backward) { backward.add(apply(backward.of(y), backward.to(x))); });
+  return y;
 }
 
 }  // namespace lockstep::ops

@@ -26,11 +26,12 @@ Value embed(Graph& graph, const std::string& name, const std::vector<Lookup>& lo
   };
   const auto derivative = [=](Backward& backward) {
     backward.add([=, dy = backward.of(y)](Frame& f) {
-      for (const auto& [table, rows] : lookups) {
+      for (const auto& [table, rows, padding_id] : lookups) {
         const Tensor ids = f.read(rows.ids);
         const auto [grad_table, accumulate] = f.gradient(table);
+        if (!grad_table) continue;
         f.run(kernels::EmbeddingBackward{f.read(dy).slice_rows(0, ids.rows), ids,
-                                         f.read(rows.order), grad_table, accumulate});
+                                         f.read(rows.order), grad_table, accumulate, padding_id});
       }
     });
   };

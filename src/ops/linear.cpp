@@ -1,35 +1,60 @@
+#include "core/error.h"
 #include "graph/backward.h"
 #include "ops/ops.h"
 
 namespace lockstep::ops {
 
-Value linear(Graph& graph, const std::string& name, Value x, Value weight, Value bias) {
-  const Value y = graph.activation(name, graph[x].rows, graph[weight].cols);
+DType type_for(const Graph& graph, Magnitude magnitude) {
+  const DType dtype = graph.settings().dtype;
+  return magnitude == Magnitude::large && dtype == DType::f16 ? DType::f32 : dtype;
+}
+
+Value linear(Graph& graph, const std::string& name, Value x, const Linear& layer) {
+  const Value weight = layer.weight, bias = layer.bias;
+  if (bias && layer.result == Magnitude::large) {
+    throw RunError("{}: a layer with large results cannot have a bias", name);
+  }
+  const bool out_by_in = layer.layout == Linear::Layout::out_by_in;
+  const int64_t outputs = out_by_in ? graph.largest(weight).rows : graph[weight].cols;
+  const Value y = graph.add_value({name, type_for(graph, layer.result), graph[x].rows, outputs});
 
   const auto forward = [=](Frame& f) {
-    f.run(kernels::Matmul{
-        .a = f.read(x), .b = f.read(weight), .bias = f.read(bias), .out = f.write(y)});
+    f.run(kernels::Matmul{.a = f.read(x),
+                          .b = f.read(weight),
+                          .bias = f.read(bias),
+                          .out = f.write(y),
+                          .transpose_b = out_by_in});
   };
   const auto derivative = [=](Backward& backward) {
     const Value dy = backward.of(y);
     // The parameters go first, so that x can be freed before dx is made.
+    if (backward.trains(weight)) {
+      backward.add([=](Frame& f) {
+        const auto [dw, accumulate] = f.gradient(weight);
+        f.run(kernels::Matmul{.a = f.read(out_by_in ? dy : x),
+                              .b = f.read(out_by_in ? x : dy),
+                              .out = dw,
+                              .transpose_a = true,
+                              .accumulate = accumulate});
+      });
+    }
+    if (backward.trains(bias) && !backward.bias_is_taken_over(y)) {
+      backward.add([=](Frame& f) {
+        const auto [db, accumulate] = f.gradient(bias);
+        f.run(kernels::ColumnSum{f.read(dy), db, accumulate});
+      });
+    }
+    const Backward::Target dx = backward.onto(x);
+    if (!dx.value) return;
     backward.add([=](Frame& f) {
-      const auto [dw, accumulate] = f.gradient(weight);
-      f.run(kernels::Matmul{.a = f.read(x),
-                            .b = f.read(dy),
-                            .out = dw,
-                            .transpose_a = true,
-                            .accumulate = accumulate});
-      if (!bias) return;
-      const Frame::Gradient db = f.gradient(bias);
-      f.run(kernels::ColumnSum{.x = f.read(dy), .out = db.tensor, .accumulate = db.accumulate});
-    });
-    backward.add([=, dx = backward.to(x)](Frame& f) {
-      f.run(kernels::Matmul{
-          .a = f.read(dy), .b = f.read(weight), .out = f.write(dx), .transpose_b = true});
+      f.run(kernels::Matmul{.a = f.read(dy),
+                            .b = f.read(weight),
+                            .out = dx.in(f),
+                            .transpose_b = !out_by_in,
+                            .accumulate = dx.accumulate});
     });
   };
-  graph.add(name, forward, derivative);
+  graph.add(name, forward, derivative, Projection{x, y, weight, bias, out_by_in});
   return y;
 }
 

@@ -13,7 +13,8 @@ namespace lockstep::ops {
 class Dropout {
  public:
   Dropout() = default;
-  Dropout(Graph& graph, float rate);
+  // `row_keys` has a key for each row that it is applied to. The default is the tokens'.
+  Dropout(Graph& graph, float rate, Value row_keys = {});
 
   bool active() const { return mask_.active(); }
   kernels::DropoutMask mask(Frame& frame) const;
@@ -22,11 +23,29 @@ class Dropout {
   kernels::DropoutMask mask_;
   Value row_keys_;
 };
+// For where no other op takes it along. If it drops nothing, this is x itself.
+Value drop(Graph& graph, const std::string& name, Value x, const Dropout& dropout);
 
-// x [rows, in] * weight [in, out] + bias.
-Value linear(Graph& graph, const std::string& name, Value x, Value weight, Value bias);
+// How large a result may get. One that may outgrow fp16 is kept in fp32 there, and only a norm can
+// read it. Its gradient is as narrow as any other.
+enum class Magnitude { ordinary, large };
+DType type_for(const Graph& graph, Magnitude magnitude);
 
-Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x);
+struct Linear {
+  enum class Layout { out_by_in, in_by_out };
+
+  Value weight;
+  Value bias;  // optional
+  Layout layout = Layout::out_by_in;
+  Magnitude result = Magnitude::ordinary;
+};
+Value linear(Graph& graph, const std::string& name, Value x, const Linear& layer);
+
+Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
+                 const Dropout& dropout = {});
+// function(x's left half) * x's right half.
+Value gated_activation(Graph& graph, const std::string& name, kernels::Nonlinearity function,
+                       Value x, const Dropout& dropout = {});
 
 // Row numbers in a table. A negative one stands for zeros.
 struct Ids {
@@ -36,6 +55,7 @@ struct Ids {
 struct Lookup {
   Value table;
   Ids rows;
+  int64_t padding_id = -1;  // as PyTorch's padding_idx: this lookup gives that row no gradient
 };
 // The sum of up to three lookups. The last may have no rows at all, and is then left out.
 Value embed(Graph& graph, const std::string& name, const std::vector<Lookup>& lookups);
@@ -52,36 +72,79 @@ struct NormInputs {
   Value residual;  // optional
   Dropout dropout;
   Value weight;
-  Value bias;
+  Value bias;  // optional
   float epsilon = 0;
+  bool centred = true;  // layer norm, or else RMS norm
+  Magnitude sum = Magnitude::ordinary;
 };
 struct Normed {
   Value sum;  // residual + dropout(x)
-  Value out;  // its layer norm
+  Value out;  // its norm
 };
 Normed add_and_norm(Graph& graph, const std::string& name, const NormInputs& in);
 
+// For each position, the sines of position * frequencies and then their cosines.
+Value sinusoids(Graph& graph, const std::string& name, Value positions,
+                const std::vector<float>& frequencies, DType dtype = DType::f32);
+
+// Attention's bias for each head and distance, from a table [buckets, heads]. `buckets` has the
+// table's row for each of key - query = -reach ... reach.
+Value relative_bias(Graph& graph, const std::string& name, Value table,
+                    const std::vector<int>& buckets);
+
+// Rotary positions for queries and keys.
+struct Rotation {
+  Value sinusoids;     // fp32 [tokens, head size]; absent for no rotation
+  Value query_weight;  // optional, [head size]: RMS-normalises each head first
+  Value key_weight;
+  float epsilon = 0;
+};
 struct AttentionOptions {
-  Value boundaries;  // where each sequence starts, and the last ends
+  Value boundaries;                  // where each sequence of queries starts, and the last ends
+  Extent longest = Extent::longest;  // of those sequences
   int64_t heads = 0;
+  int64_t key_heads = 0;  // if fewer than `heads`
   float scale = 1;
   bool causal = false;
+  Value prefix;       // optional: for each sequence, the leading keys that every query sees
+  Value bias;         // optional, as in kernels::Attention: one row, or one for each query
+  Rotation rotation;  // in self-attention only
   Dropout dropout;
+  // For generating several sequences at once: the remembered rows' numbers, sequence by sequence.
+  Value context_order;
 };
-// qkv is [tokens, 3 * width]. When generating, keys and values are kept from one run to the next.
+// qkv has the queries' heads, the keys' and the values' side by side. A rotation uses it up.
+// When generating, keys and values are remembered for Extent::context and "context_boundaries".
 Value self_attention(Graph& graph, const std::string& name, Value qkv,
                      const AttentionOptions& options);
 
-// Scores `classes` rows of a table against each row of x. Its further rows are padding.
+// What queries of other rows attend to. It has as many sequences as they do.
+struct Memory {
+  Value keys_and_values;  // side by side
+  Value boundaries;
+  Extent longest = Extent::longest;
+};
+Value cross_attention(Graph& graph, const std::string& name, Value queries, const Memory& memory,
+                      const AttentionOptions& options);
+// When generating, x's rows from this run and all earlier ones, which number `known`. Else x.
+Value remember(Graph& graph, const std::string& name, Value x, Extent known);
+
+// scores = scale * x * table^T + bias, for `classes` rows of the table. Further ones are padding.
 struct Classifier {
   Value table;
   int64_t classes = 0;
+  Value bias;  // optional, padded like the table
+  float scale = 1;
 };
-// Adds the sum of the rows' cross-entropies to `total`, an fp64 scalar. Backward starts here, from
-// the mean over the step's targets.
-void cross_entropy(Graph& graph, const std::string& name, Value x, Classifier classifier,
-                   Value labels, Value total);
+// Adds the sum of the rows' cross-entropies to `total`, an fp64 scalar, and the number of rows
+// whose label scores highest to `hits`, if given. Backward starts here, from the total divided by
+// the step's targets.
+void cross_entropy(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
+                   Value labels, Value total, Value hits = {});
+// The same for one class and labels of 0 or 1.
+void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
+                          const Classifier& classifier, Value labels, Value total);
 // The scores themselves, in fp32, kept for the host to read under `name`.
-void logits(Graph& graph, const std::string& name, Value x, Classifier classifier);
+void logits(Graph& graph, const std::string& name, Value x, const Classifier& classifier);
 
 }  // namespace lockstep::ops

@@ -36,6 +36,9 @@ Executor::Executor(const Plan& plan, Device& device, Group& group)
   auto* base = static_cast<std::byte*>(memory_.get());
   for (const int64_t offset : plan.lasting_offsets) addresses_.push_back(base + offset);
   device.run(kernels::Zero{{base, DType::i32, 1, plan.lasting_bytes / size_of(DType::i32)}});
+  for (const auto& [id, numbers] : plan.graph.constants()) {
+    device.upload(numbers.data(), lasting({id}));
+  }
 }
 
 void Executor::run(const Program& program, const Feed& feed, const Moment& moment) {
@@ -141,6 +144,7 @@ Tensor Executor::tensor(Value value, Access access) {
 
 Frame::Gradient Executor::gradient(Value parameter) {
   const Value value = plan_.graph.gradient_of(parameter);
+  if (!value) return {};
   const bool accumulate = written_at_[value.id] > written_at_[plan_.graph.owner(value).id];
   written_at_[value.id] = ++clock_;
   results_.push_back(value);

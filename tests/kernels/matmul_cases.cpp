@@ -44,6 +44,29 @@ void check_other_forms(Rig& rig, DType dtype) {
   }
 }
 
+// LoRA's, into some columns of an activation, and Muon's, in a batch with an operand as the addend.
+void check_scaled_sums(Rig& rig, DType dtype, int64_t m, int64_t k, int64_t n) {
+  for (const Layout layout : {Layout{}, {.gap = 8}}) {
+    Matmul sum = product(rig, dtype, m, k, n, {.transpose_b = true}, {});
+    sum.scale = 0.3f;
+    rig.check(sum);
+    sum.out = rig.normal(dtype, m, n, 1, layout);
+    sum.accumulate = true;
+    sum.keep = layout.gap > 0 ? 1 : -2.5f;
+    rig.check(sum);
+  }
+  const Tensor x = rig.normal(dtype, 2 * m, n);
+  rig.check(Matmul{.a = rig.normal(dtype, 2 * m, m),
+                   .b = x,
+                   .out = rig.output(dtype, 2 * m, n),
+                   .addend = x,
+                   .scale = 2,
+                   .keep = 3.5f,
+                   .batch = 2});
+  rig.check(
+      Matmul{.a = x, .b = x, .out = rig.output(dtype, 2 * n, n), .transpose_a = true, .batch = 2});
+}
+
 }  // namespace
 
 std::vector<Matmul> training_products(Rig& rig, DType dtype, const Layer& layer) {
@@ -75,6 +98,10 @@ void add_matmul_cases(Cases& cases) {
               [=](Rig& rig, DType dtype) { check_layer(rig, dtype, layer); });
   }
   add_typed(cases, "Matmul", "other_forms", check_other_forms);
+  add_typed(cases, "Matmul", "scaled_sums", [](Rig& rig, DType dtype) {
+    check_scaled_sums(rig, dtype, 19, 8, 40);
+    check_scaled_sums(rig, dtype, 72, 400, 80);
+  });
   add_typed(cases, "Matmul", "fewer_rows_than_prepared", [](Rig& rig, DType dtype) {
     for (const Matmul& k : training_products(rig, dtype, {300, 16, 24})) rig.prepare(k);
     for (const int64_t rows : {0, 1, 65, 299}) check_layer(rig, dtype, {rows, 16, 24});

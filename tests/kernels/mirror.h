@@ -34,6 +34,11 @@ struct Total {
     value += term;
     size += std::abs(term);
   }
+  void operator+=(const Total& other) {
+    value += other.value;
+    size += other.size;
+  }
+  Total operator*(double factor) const { return {value * factor, size * std::abs(factor)}; }
   Cell cell() const { return {value, fp32_slack * size}; }
 };
 

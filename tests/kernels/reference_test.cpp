@@ -57,12 +57,31 @@ class Reference : public ::testing::Test {
 };
 
 TEST_F(Reference, ActivationGradients) {
-  for (const auto function :
-       {Nonlinearity::gelu_tanh, Nonlinearity::gelu_erf, Nonlinearity::relu}) {
-    const Activation f{function, normal(3, 9), normal(3, 9)};
-    const ActivationBackward b{function, f.x, normal(3, 9), normal(3, 9)};
-    expect_gradients(f, {b}, {{f.x, b.grad_x}}, {{f.out, b.grad_out}});
+  using enum Nonlinearity;
+  for (const auto function : {gelu_tanh, gelu_erf, relu, silu}) {
+    for (const int64_t cols : {9, 18}) {
+      const Activation f{function, normal(3, cols), normal(3, 9), rig.mask(0.3f, 3)};
+      const ActivationBackward b{function, f.x, normal(3, 9), normal(3, cols), f.mask};
+      expect_gradients(f, {b}, {{f.x, b.grad_x}}, {{f.out, b.grad_out}});
+    }
   }
+}
+
+TEST_F(Reference, RotaryGradients) {
+  const Rotary f{normal(3, 12), normal(3, 4), 2, normal(1, 4), normal(1, 4), 0.01f, normal(3, 12)};
+  const RotaryBackward b{f, normal(3, 12), {normal(1, 4)}, {normal(1, 4)}};
+  expect_gradients(f, {b},
+                   {{f.x, b.grads},
+                    {f.query_weight, b.grad_query_weight.tensor},
+                    {f.key_weight, b.grad_key_weight.tensor}},
+                   {{f.out, b.grads}});
+}
+
+TEST_F(Reference, BinaryCrossEntropyGradients) {
+  const BinaryCrossEntropy f{normal(3, 2), rig.column({0, 1, 1}), normal(3, 1)};
+  const BinaryCrossEntropy b{f.logits, f.labels, f.losses, true, 2.5f};
+  const Tensor scales = rig.tensor(DType::f64, 3, 1, [&](int64_t) { return b.grad_scale; });
+  expect_gradients(f, {b}, {{f.logits, f.logits}}, {{f.losses, scales}});
 }
 
 TEST_F(Reference, EmbeddingGradients) {
@@ -75,16 +94,18 @@ TEST_F(Reference, EmbeddingGradients) {
 TEST_F(Reference, NormGradients) {
   const auto rows = [&] { return normal(4, 7); };
   const auto row = [&] { return normal(1, 7); };
-  const Norm f{rows(), rows(), rig.mask(0.3f, 4), row(), row(), 0.01f,
-               rows(), rows(), normal(4, 2)};
-  const NormBackward b{rows(), rows(), f.sum,  f.moments, f.weight,
-                       f.mask, rows(), rows(), row(),     row()};
-  expect_gradients(f, {b},
-                   {{f.x, b.grad_x},
-                    {f.residual, b.grad_residual},
-                    {f.weight, b.grad_weight},
-                    {f.bias, b.grad_bias}},
-                   {{f.out, b.grad_out}, {f.sum, b.grad_sum}});
+  for (const bool centred : {true, false}) {
+    const Norm f{rows(), rows(), rig.mask(0.3f, 4), row(), row(), 0.01f, centred,
+                 rows(), rows(), normal(4, 2)};
+    const NormBackward b{rows(), rows(), f.sum,  f.moments, f.weight, centred,
+                         f.mask, rows(), rows(), {row()},   {row()}};
+    expect_gradients(f, {b},
+                     {{f.x, b.grad_x},
+                      {f.residual, b.grad_residual},
+                      {f.weight, b.grad_weight.tensor},
+                      {f.bias, b.grad_bias.tensor}},
+                     {{f.out, b.grad_out}, {f.sum, b.grad_sum}});
+  }
 }
 
 TEST_F(Reference, CrossEntropyGradients) {

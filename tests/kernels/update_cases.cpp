@@ -160,12 +160,52 @@ void add_adamw(Cases& cases) {
   });
 }
 
+void check_muon_stages(Rig& rig, DType dtype, int64_t count, double squares) {
+  const Tensor grad_squares = doubles(rig, {squares, 0.5});
+  for (const float clip : {0.0f, 1.0f}) {
+    rig.check(MuonMomentum{.grads = rig.normal(DType::f32, 1, count, 100),
+                           .momentum = rig.normal(DType::f32, 1, count, 0.1),
+                           .direction = rig.output(dtype, 1, count),
+                           .grad_squares = grad_squares,
+                           .unscale = 0x1p-10f,
+                           .clip = clip,
+                           .beta = 0.95f});
+  }
+  rig.check(MuonStep{.weights = rig.normal(DType::f32, 1, count),
+                     .step = rig.normal(dtype, 1, count),
+                     .working = dtype == DType::f32 ? Tensor{} : rig.output(dtype, 1, count),
+                     .grad_squares = grad_squares,
+                     .learning_rate = 0.02,
+                     .weight_decay = 0.1});
+}
+
+void add_muon(Cases& cases) {
+  for (const int64_t count : {13, 33001}) {
+    add_typed(cases, "Muon", fmt::format("{}_weights", count),
+              [=](Rig& rig, DType dtype) { check_muon_stages(rig, dtype, count, 8.5); });
+  }
+  add_case(cases, "Muon", "overflow_changes_nothing", [](Rig& rig) {
+    for (const double bad : {infinity, not_a_number}) check_muon_stages(rig, DType::f16, 50, bad);
+  });
+  for (const int64_t cols : {13, 33000}) {
+    add_typed(cases, "Normalize", fmt::format("3x{}", cols), [=](Rig& rig, DType dtype) {
+      // The rows are large, zero, and below epsilon.
+      const auto value_at = [&](int64_t i) {
+        return rig.random_normal() * (i < cols ? 100 : i < 2 * cols ? 0 : 1e-10);
+      };
+      const Tensor x = rig.tensor(dtype == DType::f16 ? DType::bf16 : dtype, 3, cols, value_at);
+      rig.check(Normalize{x, rig.output(dtype, 3, cols), 1e-7f});
+    });
+  }
+}
+
 }  // namespace
 
 void add_update_cases(Cases& cases) {
   add_sums(cases);
   add_exact_sums(cases);
   add_adamw(cases);
+  add_muon(cases);
 }
 
 }  // namespace lockstep::testing

@@ -74,15 +74,18 @@ TEST_F(SmallGraph, SumsTheGradientsOfAValueWithTwoReaders) {
   std::vector<Value> parts;
   Value whole;
   const Nodes forward = graph.record(Mode::training, [&] {
-    graph.add("source", {}, [&](Backward& backward) { whole = backward.of(x); });
+    const auto source = [&, weight = graph.parameter("weight", {8}, {})](Frame& f) {
+      f.run(kernels::Copy{f.read(weight), f.write(x)});
+    };
+    graph.add("source", source, [&](Backward& backward) { whole = backward.of(x); });
     for (const char* name : {"first reader", "second reader"}) {
       graph.add(name, {}, [&](Backward& backward) { parts.push_back(backward.to(x)); });
     }
   });
   const Nodes nodes = Backward::differentiate(graph, forward);
-  ASSERT_EQ(nodes.size(), 1);
-  EXPECT_THAT(nodes[0].reads, testing::UnorderedElementsAreArray(parts));
-  EXPECT_THAT(nodes[0].writes, testing::ElementsAre(whole));
+  ASSERT_EQ(nodes.size(), 2);
+  EXPECT_THAT(nodes[1].reads, testing::UnorderedElementsAreArray(parts));
+  EXPECT_THAT(nodes[1].writes, testing::ElementsAre(whole));
 }
 
 }  // namespace

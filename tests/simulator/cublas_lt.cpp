@@ -69,7 +69,7 @@ void set(T& attribute, const void* value, size_t bytes) {
 uint32_t alignment_of(uint64_t number) { return 1U << __builtin_ctzll(number | 16); }
 
 uint32_t column_alignment(const Matrix& matrix) {
-  return alignment_of((matrix.rows | matrix.leading) * size_of(matrix.dtype));
+  return alignment_of((matrix.rows | matrix.leading | matrix.batch_offset) * size_of(matrix.dtype));
 }
 
 // A multiplication that the manual allows, as yet without pointers and scales.
@@ -95,6 +95,10 @@ struct Problem {
     if (a.dtype != b.dtype || c.dtype != d.dtype || (d.dtype != a.dtype && d.dtype != DType::f32)) {
       refuse(unsupported, "no kernel takes {}, {} and {} to {}", name_of(a.dtype), name_of(b.dtype),
              name_of(c.dtype), name_of(d.dtype));
+    }
+    if (d.batch < 1 || a.batch != d.batch || b.batch != d.batch || c.batch != d.batch) {
+      refuse(invalid, "the batches have {}, {}, {} and {} matrices", a.batch, b.batch, c.batch,
+             d.batch);
     }
     if (description.epilogue != CUBLASLT_EPILOGUE_DEFAULT && !has_bias()) {
       refuse(unsupported, "epilogue {} is not simulated", description.epilogue);
@@ -237,6 +241,20 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cud
   });
 }
 
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void* buf, size_t sizeInBytes) {
+  return vendor_call<cublasStatus_t>(__func__, [&] {
+    auto& matrix = behind<Matrix>(matLayout);
+    switch (attr) {
+      case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return set(matrix.batch, buf, sizeInBytes);
+      case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
+        return set(matrix.batch_offset, buf, sizeInBytes);
+      default: refuse(unsupported, "attribute {} is not simulated", static_cast<int>(attr));
+    }
+  });
+}
+
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
   return destroy<Matrix>(matLayout);
 }
@@ -358,7 +376,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     const bool overflows = ++counters().gemms == settings().gemm_overflows;
     streams::enqueue(stream, "cublasLtMatmul", [=] {
       memory::poison(workspace, algorithm.workspace_bytes);
-      run(gemm);
+      for (int item = 0; item < gemm.d.batch; ++item) {
+        Gemm one = gemm;
+        for (Matrix* m : {&one.a, &one.b, &one.c, &one.d}) {
+          m->data = static_cast<std::byte*>(m->data) + item * m->batch_offset * size_of(m->dtype);
+        }
+        run(one);
+      }
       if (overflows) store(D, 0, gemm.d.dtype, INFINITY);
       return true;
     });

@@ -50,6 +50,12 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask,
   return value;
 }
 
+// CUDA's own, which the C library lacks.
+inline void sincospif(float half_turns, float* sine, float* cosine) {
+  *sine = static_cast<float>(std::sin(half_turns * M_PI));
+  *cosine = static_cast<float>(std::cos(half_turns * M_PI));
+}
+
 // cuda_runtime.h has these overloads only for nvcc.
 template <class... Parameters>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*kernel)(Parameters...)) {

@@ -13,8 +13,12 @@ struct Matrix {
   int64_t cols = 0;
   int64_t leading = 0;
   void* data = nullptr;
+  int32_t batch = 1;
+  int64_t batch_offset = 0;
 
-  int64_t bytes() const { return ((cols - 1) * leading + rows) * size_of(dtype); }
+  int64_t bytes() const {
+    return ((batch - 1) * batch_offset + (cols - 1) * leading + rows) * size_of(dtype);
+  }
 };
 
 // d = alpha * op(a) * op(b) + beta * c + bias, in fp32. c is unread when beta is 0.
