@@ -271,9 +271,6 @@ TEST_F(Data, ShardsKeepAllThatAnExampleHolds) {
   // version2.h5 is what the first of these once gave, and questions.h5 is from h5py.
   for (const std::string& file : {"a.jsonl"s, fixture("version2.h5"), fixture("questions.h5")}) {
     const Dataset dataset = open(questions_in(file));
-    if (const char* keep = getenv("KEEP"); keep && file == "a.jsonl")
-      fs::copy(Corpus(*world, questions_in(file)).shard_folder("run", "train") / "000000.h5",
-               fixture("version2.h5"));
     ASSERT_EQ(dataset.size(), 2);
     EXPECT_TRUE(dataset.read(0) == questions[0] && dataset.read(1) == questions[1]) << file;
     EXPECT_EQ(dataset.length(0), 6);
