@@ -46,11 +46,14 @@ Arguments parse_arguments(int argc, char** argv) {
                                "lockstep eval inputs/gpt2-finetune.yaml data.valid=test.txt");
   add_ranks(with_deck(eval, arguments), arguments.ranks, starts);
 
-  CLI::App* predict =
-      add_command(app, "predict", "Continue text with model.from",
-                  "lockstep predict inputs/gpt2-finetune.yaml --prompt 'Once upon a time'");
-  CLI::App* source = with_deck(predict, arguments)->add_option_group("Source")->require_option(1);
-  source->add_option("--prompt", arguments.predict.prompt, "The text to continue");
+  CLI::App* predict = add_command(
+      app, "predict", "Continue, reply, fill masks, summarise or answer with model.from",
+      "lockstep predict inputs/gpt2-finetune.yaml --prompt 'Once upon a time'");
+  CLI::App* source =
+      with_deck(predict, arguments)->add_option_group("Source")->require_option(0, 1);
+  source->add_option(
+      "--prompt", arguments.predict.prompt,
+      "One prompt; without a source, dialogue and chat read turns from standard input");
   source->add_option("--input", arguments.predict.input, "A prompt on each line; gives JSON lines");
 
   CLI::App* plan = add_command(app, "plan", "Say what memory a run needs, without running it",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,12 @@ namespace lockstep {
 struct Feed {
   Sizes sizes;
   std::map<std::string, std::vector<int32_t>> columns;
+
+  // One that is not there is empty.
+  std::span<const int32_t> column(const std::string& name) const {
+    const auto found = columns.find(name);
+    return found == columns.end() ? std::span<const int32_t>() : found->second;
+  }
 };
 
 }  // namespace lockstep

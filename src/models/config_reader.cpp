@@ -95,6 +95,26 @@ int64_t ConfigReader::head_size(const std::string& key, int64_t heads, int64_t w
   return width / heads;
 }
 
+int32_t ConfigReader::padding_id(int64_t vocabulary, int32_t fallback) {
+  const std::string key = "pad_token_id";
+  if (!config_.has(key)) return fallback;
+  const int64_t id = config_.integer(key);
+  if (id < -vocabulary || id >= vocabulary) {
+    throw InputError("{}: {} is outside the vocabulary of {}", where(key), id, vocabulary);
+  }
+  use(key, fmt::format("{}", id));
+  return static_cast<int32_t>(id < 0 ? id + vocabulary : id);
+}
+
+void ConfigReader::require(const std::string& key, const std::string& json) {
+  ignore(key);
+  const std::string found = config_.json(key);
+  std::string list = "[" + json;
+  while (list.size() + 1 < found.size()) list += "," + json;
+  if (found == "null" || found == json || found == json + ".0" || found == list + "]") return;
+  throw InputError("{}: {} is not implemented; only {} is", where(key), found, json);
+}
+
 void ConfigReader::refuse(const std::string& key) {
   ignore(key);
   if (config_.flag(key, false)) throw InputError("{}: true is not implemented", where(key));
@@ -111,6 +131,11 @@ void ConfigReader::finish(const std::string& architecture) {
     throw InputError("{}: quantised models are not implemented", where("quantization_config"));
   }
   config_.set_json("architectures", "[\"" + architecture + "\"]");
+  if (head_ == HeadKind::scores) {
+    config_.erase("num_labels");
+    config_.set_json("id2label", R"({"0": "chosen"})");
+    config_.set_json("label2id", R"({"chosen": 0})");
+  }
   config_.erase("torch_dtype");
   config_.set_text("dtype", "float32");
 }

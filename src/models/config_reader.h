@@ -9,13 +9,17 @@
 
 namespace lockstep {
 
+// What a task puts on top of the model. It decides the class that transformers should load.
+enum class HeadKind { words, scores };
+
 // Reads a family's options from a config, checks them, and writes back the values that it used.
 class ConfigReader {
  public:
   // `dropout` overrides every rate.
-  ConfigReader(ModelConfig& config, std::optional<double> dropout)
-      : config_(config), dropout_(dropout) {}
+  ConfigReader(ModelConfig& config, std::optional<double> dropout, HeadKind head)
+      : config_(config), dropout_(dropout), head_(head) {}
 
+  HeadKind head() const { return head_; }
   std::string model_type() const { return config_.text("model_type"); }
   std::string where(const std::string& key) const { return config_.where(key); }
   // The options that were read, as JSON.
@@ -30,7 +34,11 @@ class ConfigReader {
   kernels::Nonlinearity nonlinearity(const std::string& key, const std::string& fallback);
   // The size of a head, given the key that counts them.
   int64_t head_size(const std::string& key, int64_t heads, int64_t width) const;
+  // The token whose embedding gets no gradient from lookups; -1 for none.
+  int32_t padding_id(int64_t vocabulary, int32_t fallback = -1);
 
+  // An option of which one value is implemented, given as JSON. A list of that value passes too.
+  void require(const std::string& key, const std::string& json);
   // An option that must be left off.
   void refuse(const std::string& key);
   // A key that has no bearing on what Lockstep computes.
@@ -44,6 +52,7 @@ class ConfigReader {
   ModelConfig& config_;
   std::map<std::string, std::string> options_;
   std::optional<double> dropout_;
+  HeadKind head_;
   std::set<std::string> known_{"model_type",   "architectures", "bos_token_id",
                                "eos_token_id", "pad_token_id",  "use_cache",
                                "dtype",        "torch_dtype",   "transformers_version"};

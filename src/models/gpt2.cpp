@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-class Gpt2 final : public Model {
+class Gpt2 final : public Decoder {
  public:
   explicit Gpt2(ConfigReader& config)
       : vocabulary_(config.size("vocab_size", 50257)),
@@ -37,12 +37,11 @@ class Gpt2 final : public Model {
   // Token types are looked up among the words.
   ModelSizes sizes() const override { return {vocabulary_, vocabulary_, positions_, width_}; }
 
-  Encoded encode(Graph& g, const Text& text) const override {
-    const auto words = nn::word_table(g, "transformer.wte", vocabulary_, width_, deviation_);
+  Value states(Graph& g, const Text& text) const override {
+    const Value words = word_table(g, "transformer.wte").table;
     const Value places = nn::embedding_table(g, "transformer.wpe", positions_, width_, deviation_);
     const Value embedded = ops::embed(
-        g, "the embeddings",
-        {{words.table, text.tokens}, {places, text.positions}, {words.table, text.types}});
+        g, "the embeddings", {{words, text.tokens}, {places, text.positions}, {words, text.types}});
 
     nn::ResidualStream x(g, epsilon_);
     x.add(embedded, embedding_dropout_);
@@ -54,8 +53,11 @@ class Gpt2 final : public Model {
         x.add(feed_forward(g, name + ".mlp", x.layer_norm(name + ".ln_2")), residual_dropout_);
       });
     }
-    return {x.layer_norm("transformer.ln_f"),
-            tied_ ? words : nn::word_table(g, "lm_head", vocabulary_, width_, deviation_)};
+    return x.layer_norm("transformer.ln_f");
+  }
+
+  Head word_head(Graph& g, Value states) const override {
+    return {states, word_table(g, tied_ ? "transformer.wte" : "lm_head")};
   }
 
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
@@ -65,11 +67,15 @@ class Gpt2 final : public Model {
     return names;
   }
 
-  bool is_constant(const std::string& tensor) const override {
+  bool passes_over(const std::string& tensor) const override {
     return tensor.ends_with(".attn.bias") || tensor.ends_with(".attn.masked_bias");
   }
 
  private:
+  ops::Classifier word_table(Graph& g, const std::string& name) const {
+    return nn::word_table(g, name, vocabulary_, width_, deviation_);
+  }
+
   Value attention(Graph& g, const std::string& name, Value x, const Text& text, int layer) const {
     float scale = scale_by_head_ ? 1 / std::sqrt(static_cast<float>(head_size_)) : 1;
     if (scale_by_layer_) scale /= static_cast<float>(layer + 1);

@@ -28,7 +28,7 @@ const Costs& costs_of(const PlanRequest& request) {
 
 double time_of_step(const PlanRequest& request, const Strategy& strategy) {
   const Costs& costs = costs_of(request);
-  const int64_t tokens = ceil_div(request.batch_size, request.ranks) * request.max_length;
+  const int64_t tokens = ceil_div(request.batch_size, request.ranks) * request.largest_example();
   const auto turns = static_cast<double>(ceil_div(tokens, strategy.micro_tokens));
   const double gather = size_of(request.dtype) / 4.0;
   const std::array exchanges{2.0, 1 + gather, turns + gather, turns * (1 + 2 * gather)};
@@ -40,13 +40,14 @@ double time_of_step(const PlanRequest& request, const Strategy& strategy) {
 std::vector<int64_t> micro_sizes(const PlanRequest& request) {
   const Costs& costs = costs_of(request);
   // It decides the bits, so neither the ranks nor their memory may decide it.
-  if (request.reproducible) return {std::max(request.max_length, costs.reproducible_micro_tokens)};
+  if (request.reproducible)
+    return {std::max(request.largest_example(), costs.reproducible_micro_tokens)};
 
-  const int64_t share = request.largest_share() / request.max_length;
-  const int64_t ample = std::max<int64_t>(costs.ample_micro_tokens / request.max_length, 1);
+  const int64_t share = request.largest_share() / request.largest_example();
+  const int64_t ample = std::max<int64_t>(costs.ample_micro_tokens / request.largest_example(), 1);
   std::vector<int64_t> sizes;
   for (int64_t rows = ceil_div(share, ceil_div(share, ample));; rows = ceil_div(rows, 2)) {
-    sizes.push_back(rows * request.max_length);
+    sizes.push_back(rows * request.largest_example());
     if (rows == 1) return sizes;
   }
 }
@@ -123,7 +124,7 @@ std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_
                         bool ranks_share_supply) {
   // In reproducible mode `auto` does not shrink the micro-batches, but the user can.
   Pinned free;
-  if (request.reproducible) free.micro_tokens = request.max_length;
+  if (request.reproducible) free.micro_tokens = request.largest_example();
   if (can_fit(request, free, supply)) {
     return "it fits with " + describe(choose_plan(request, free, supply).strategy);
   }

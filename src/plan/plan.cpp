@@ -26,10 +26,13 @@ int64_t reserve_bytes(DeviceKind device) {
 Graph::Settings settings_for(const PlanRequest& request, const Strategy& strategy) {
   Sizes capacity;
   capacity[Extent::tokens] = capacity[Extent::typed_tokens] = capacity[Extent::targets] =
-      std::clamp(strategy.micro_tokens, request.max_length, request.largest_share());
-  capacity[Extent::boundaries] = request.batch_size + 1;
+      std::clamp(strategy.micro_tokens, request.largest_example(), request.largest_share());
+  capacity[Extent::boundaries] = request.batch_size * request.sequences_per_example + 1;
+  capacity[Extent::example_boundaries] = request.batch_size + 1;
   capacity[Extent::longest] = capacity[Extent::context] = request.max_length;
-  if (request.mode == Mode::generating) capacity[Extent::targets] = request.batch_size;
+  capacity[Extent::longest_example] = request.largest_example();
+  capacity[Extent::predictions] = 1;
+  request.reserve(capacity);
   return {request.dtype, capacity, chunk_bytes(request.device)};
 }
 
@@ -110,17 +113,21 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
     : request(std::move(request_)), strategy(strategy_), graph(settings_for(request, strategy)) {
   const auto record = [&](Mode mode) { return graph.record(mode, [&] { request.build(graph); }); };
   const bool training = request.mode == Mode::training;
-  Nodes inference = record(training ? Mode::evaluating : request.mode);
+  const bool evaluates = request.mode != Mode::generating;
+  Nodes inference = evaluates ? record(Mode::evaluating) : Nodes{};
+  Nodes generation = !evaluates || request.generates ? record(Mode::generating) : Nodes{};
   const Nodes forward = training ? record(Mode::training) : Nodes{};
 
   units = lay_out_units(graph, request, strategy);
   const passes::Context context{graph, request, strategy, units};
   const auto with_weights = [&](Nodes nodes) {
-    if (strategy.shards_weights()) nodes = passes::gather_weights(context, std::move(nodes));
+    if (strategy.shards_weights() && !nodes.empty())
+      nodes = passes::gather_weights(context, std::move(nodes));
     return nodes;
   };
   publish = compile("publish", graph, passes::publish_weights(context), request.reuse);
   infer = compile("infer", graph, with_weights(std::move(inference)), request.reuse);
+  generate = compile("generate", graph, with_weights(std::move(generation)), request.reuse);
   if (training) {
     Nodes nodes = Backward::differentiate(graph, forward);
     if (strategy.recompute) nodes = passes::recompute_blocks(nodes);

@@ -46,8 +46,11 @@ struct Plan {
   Program publish;  // once, after loading
   Program train;    // for each micro-batch
   Program update;   // for each step
-  Program infer;    // evaluation or generation
-  std::array<const Program*, 4> programs() const { return {&publish, &train, &update, &infer}; }
+  Program infer;    // for each micro-batch of an evaluation
+  Program generate;
+  std::array<const Program*, 5> programs() const {
+    return {&publish, &train, &update, &infer, &generate};
+  }
 
   // One allocation holds the lasting values, and then the arena, which the programs share.
   std::vector<int64_t> lasting_offsets;  // by value

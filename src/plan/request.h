@@ -10,11 +10,14 @@ namespace lockstep {
 // What a run is to compute, and on what.
 struct PlanRequest {
   Mode mode = Mode::training;  // a training plan can evaluate too
+  bool generates = false;      // whether a plan that evaluates can generate too
   std::function<void(Graph&)> build;
-  kernels::AdamW optimizer;  // its constants
+  std::function<void(Sizes&)> reserve;  // amends the usual capacities
+  kernels::AdamW optimizer;             // its constants
   DType dtype = DType::f32;
   int64_t batch_size = 1;
   int64_t max_length = 1;
+  int64_t sequences_per_example = 1;
 
   DeviceKind device = DeviceKind::cpu;
   int threads = 1;
@@ -23,9 +26,10 @@ struct PlanRequest {
   bool reproducible = false;
   bool reuse = true;
 
+  int64_t largest_example() const { return sequences_per_example * max_length; }
   // The most tokens that one rank can be dealt in a step.
   int64_t largest_share() const {
-    return (reproducible ? batch_size : ceil_div(batch_size, ranks)) * max_length;
+    return (reproducible ? batch_size : ceil_div(batch_size, ranks)) * largest_example();
   }
 };
 

@@ -1,1 +1,9 @@
-lockstep_library(tasks SOURCES causal_lm.cpp packing.cpp sampling.cpp PUBLIC lockstep_models lockstep_data)
+lockstep_library(tasks
+  SOURCES
+    causal_lm.cpp
+    generation.cpp
+    next_token.cpp
+    packing.cpp
+    sampling.cpp
+    task.cpp
+  PUBLIC lockstep_models lockstep_data lockstep_text)

@@ -1,34 +1,52 @@
-#include "tasks/causal_lm.h"
+// Predicting each token of a text from those before it.
+#include <fmt/core.h>
 
-#include "graph/totals.h"
+#include "data/text_formats.h"
+#include "io/utf8.h"
+#include "io/yaml.h"
+#include "tasks/next_token.h"
+#include "tasks/tasks.h"
 
-namespace lockstep::causal_lm {
+namespace lockstep {
+namespace {
 
-void build(Graph& graph, const Model& model) {
-  const Encoded encoded = model.encode(graph, text_inputs(graph));
-  const Targets targets = target_inputs(graph);
-  const Value scored = ops::select_rows(graph, "the scored rows", encoded.hidden, targets.rows);
-  if (graph.mode() == Mode::generating) return ops::logits(graph, "logits", scored, encoded.words);
-  ops::cross_entropy(graph, "the output head", scored, encoded.words, targets.labels,
-                     Totals::loss_in(graph));
-}
+class CausalLm final : public NextTokenTask {
+ public:
+  using NextTokenTask::NextTokenTask;
 
-void pack(const Example& example, uint64_t random_key, Packer& packer) {
-  packer.add(example, random_key);
-  const std::vector<int32_t>& labels = example.labels.empty() ? example.tokens : example.labels;
-  for (int64_t next = 1; next < std::ssize(labels); ++next) {
-    if (labels[next] != no_label) packer.add_target(next - 1, labels[next]);
+  std::vector<Format> formats() const override {
+    return running_text_formats(tokenizer(), setup().max_length);
   }
+  // Its checkpoints hold digests of the data that have none.
+  std::string recipe() const override { return ""; }
+
+  Example read_prompt(const Record& record) const override {
+    const std::string& text = prompt_text(record);
+    Example prompt{.tokens = tokenizer().encode(text), .sentences = {text}};
+    if (prompt.tokens.empty()) prompt.tokens = end_tokens();
+    if (prompt.tokens.empty()) record.fail("it is empty, and there is no token to start from");
+    check_prompt(record, prompt.tokens, context_length() - 1);
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+    const std::string& start = prompt.sentences.front();
+    const std::string text =
+        valid_utf8(tokenizer().decode(go_on(prompt, end_tokens(), runner, key)));
+    return {start + text, fmt::format(R"({{"prompt":{},"text":{}}})", quote(start), quote(text))};
+  }
+
+ private:
+  std::vector<int32_t> end_tokens() const {
+    const std::optional<int32_t> end = tokenizer().end_token();
+    return end ? std::vector{*end} : std::vector<int32_t>{};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_causal_lm(const TaskSetup& setup) {
+  return std::make_unique<CausalLm>(setup);
 }
 
-Feed continuation(std::span<const int32_t> tokens, int64_t known) {
-  Packer packer;
-  packer.add({.tokens = {tokens.begin(), tokens.end()}}, 0, known);
-  packer.add_target(std::ssize(tokens) - 1, no_label);
-  Feed feed = std::move(packer).finish();
-  feed.sizes[Extent::context] = known + std::ssize(tokens);
-  feed.columns["context_boundaries"] = {0, static_cast<int32_t>(feed.sizes[Extent::context])};
-  return feed;
-}
-
-}  // namespace lockstep::causal_lm
+}  // namespace lockstep

@@ -4,22 +4,21 @@
 #include <numeric>
 
 #include "core/random.h"
+#include "graph/totals.h"
 
 namespace lockstep {
-namespace {
 
 ops::Ids id_inputs(Graph& graph, const std::string& name, Extent rows) {
   return {graph.input(name, rows), graph.input(name + ".order", rows)};
 }
 
-std::vector<int32_t> stable_order(const std::vector<int32_t>& ids) {
-  std::vector<int32_t> order(ids.size());
+void sort_ids(Feed& feed, const std::string& name) {
+  const std::vector<int32_t>& ids = feed.columns[name];
+  std::vector<int32_t>& order = feed.columns[name + ".order"];
+  order.resize(ids.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](int32_t row) { return ids[row]; });
-  return order;
 }
-
-}  // namespace
 
 Text text_inputs(Graph& graph) {
   return {.tokens = id_inputs(graph, "tokens", Extent::tokens),
@@ -28,29 +27,38 @@ Text text_inputs(Graph& graph) {
           .boundaries = graph.input("boundaries", Extent::boundaries)};
 }
 
-Targets target_inputs(Graph& graph) {
-  return {.rows = {graph.input("target_rows", Extent::targets),
-                   graph.input("target_slots", Extent::tokens)},
-          .labels = graph.input("labels", Extent::targets)};
+ops::Selection scored_selection(Graph& graph) {
+  if (graph.mode() == Mode::generating) return {graph.input("predicted_rows", Extent::predictions)};
+  return {graph.input("target_rows", Extent::targets), graph.input("target_slots", Extent::tokens)};
 }
 
-Packer::Packer() {
-  for (const char* name : {"row_keys", "target_rows", "target_slots", "labels"}) column(name);
-  column("boundaries").push_back(0);
+Value scored_rows(Graph& graph, Value states) {
+  return ops::select_rows(graph, "the scored rows", states, scored_selection(graph));
 }
 
-void Packer::add(const Example& example, uint64_t random_key, int64_t first_position) {
+void score_words(Graph& graph, const Head& head) {
+  if (graph.mode() == Mode::generating) {
+    return ops::logits(graph, "logits", head.features, head.classifier);
+  }
+  ops::cross_entropy(graph, "the output head", head.features, head.classifier,
+                     graph.input("labels", Extent::targets), Totals::loss_in(graph),
+                     graph.mode() == Mode::evaluating ? Totals::hits_in(graph) : Value{});
+}
+
+Packer::Packer() { column("boundaries").push_back(0); }
+
+void Packer::add(const Example& sequence, uint64_t random_key, int64_t first_position) {
   std::vector<int32_t>& tokens = column("tokens");
   std::vector<int32_t>& types = column("types");
   start_ = std::ssize(tokens);
-  tokens.insert(tokens.end(), example.tokens.begin(), example.tokens.end());
-  types.insert(types.end(), example.type_ids.begin(), example.type_ids.end());
+  tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
+  types.insert(types.end(), sequence.type_ids.begin(), sequence.type_ids.end());
   column("boundaries").push_back(static_cast<int32_t>(tokens.size()));
   column("target_slots").resize(tokens.size(), -1);
 
   std::vector<int32_t>& positions = column("positions");
   std::vector<int32_t>& row_keys = column("row_keys");
-  const int64_t length = std::ssize(example.tokens);
+  const int64_t length = std::ssize(sequence.tokens);
   for (int64_t position = first_position; position < first_position + length; ++position) {
     positions.push_back(static_cast<int32_t>(position));
     row_keys.push_back(static_cast<int32_t>(draw(random_key, position)));
@@ -65,10 +73,13 @@ void Packer::add_target(int64_t token, int32_t label) {
   labels.push_back(label);
 }
 
+void Packer::add_prediction(int64_t token) {
+  column("predicted_rows").push_back(static_cast<int32_t>(start_ + token));
+}
+
 Feed Packer::finish() && {
-  for (const std::string name : {"tokens", "positions", "types"}) {
-    feed_.columns[name + ".order"] = stable_order(feed_.columns[name]);
-  }
+  for (const char* name : {"tokens", "positions", "types"}) sort_ids(feed_, name);
+  feed_.sizes[Extent::predictions] = std::ssize(column("predicted_rows"));
   feed_.sizes[Extent::tokens] = std::ssize(column("tokens"));
   feed_.sizes[Extent::typed_tokens] = std::ssize(column("types"));
   feed_.sizes[Extent::targets] = std::ssize(column("labels"));

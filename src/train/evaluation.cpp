@@ -8,12 +8,47 @@
 #include "core/stopwatch.h"
 #include "train/diagnosis.h"
 #include "train/loader.h"
+#include "train/runner.h"
 
 namespace lockstep {
 namespace {
 
 // A quick evaluation passes without a word.
 constexpr double seconds_before_status = 2;
+
+// This rank's share. Returns the sum of its losses.
+double score_batch(Replica& replica, const Task& task, const Batch& batch, Tally& tally) {
+  ReplicaRunner runner(replica);
+  double loss = 0;
+  for (size_t i = 0; i < batch.feeds.size(); ++i) {
+    runner.evaluate(batch.feeds[i]);
+    const Totals totals = replica.executor().take_totals();
+    loss += totals.loss;
+    if (std::isfinite(loss)) {
+      task.score({batch.examples[i], batch.feeds[i].sizes[Extent::targets], totals.hits}, runner,
+                 tally);
+    }
+    runner.finish();
+  }
+  return loss;
+}
+
+// The one place where the ranks' metrics meet.
+void reduce_metrics(World& world, const Task& task, Tally& tally, EvalRecord& record) {
+  const std::vector<std::string> names = task.metrics();
+  std::vector<double> sums;
+  for (const std::string& name : names)
+    sums.insert(sums.end(), {tally[name].sum, tally[name].count});
+  world.sum(sums);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Ratio ratio{sums[2 * i], sums[2 * i + 1]};
+    if (names[i] == "perplexity") {
+      record.metrics.emplace_back(names[i], std::exp(record.loss));
+    } else if (ratio.count > 0) {
+      record.metrics.emplace_back(names[i], ratio.sum / ratio.count);
+    }
+  }
+}
 
 }  // namespace
 
@@ -22,16 +57,16 @@ std::optional<EvalRecord> evaluate(Replica& replica, const Dataset& data, int64_
   const Plan& plan = replica.plan();
   const Sampler in_order{data.size(), plan.request.batch_size, 0, false};
   const int64_t batches = in_order.steps_per_epoch();
-  Loader loader(data, in_order, plan);
+  Loader loader(data, in_order, replica.task(), plan, Mode::evaluating);
   EvalRecord record{.step = step, .examples = data.size()};
+  Tally tally;
   const Stopwatch clock;
 
   for (int64_t done = 1; done <= batches; ++done) {
     progress::at("evaluation");
     const Batch batch = loader.take(done);
-    for (const Feed& feed : batch.feeds) replica.executor().run(plan.infer, feed);
-    std::array sums{replica.executor().take_totals().loss, static_cast<double>(batch.targets),
-                    wants_stop() ? 1.0 : 0.0};
+    std::array sums{score_batch(replica, replica.task(), batch, tally),
+                    static_cast<double>(batch.targets), wants_stop() ? 1.0 : 0.0};
     replica.world().sum(sums);
     const auto [loss, targets, stops] = sums;
 
@@ -47,7 +82,11 @@ std::optional<EvalRecord> evaluate(Replica& replica, const Dataset& data, int64_
                   fmt::format("evaluating: batch {}/{}", done, batches));
     }
   }
+  if (record.targets == 0) {
+    throw SharedError(ExitCode::bad_input, "data.valid is too small: none of it drew a target");
+  }
   record.loss /= static_cast<double>(record.targets);
+  reduce_metrics(replica.world(), replica.task(), tally, record);
   return record;
 }
 

@@ -47,6 +47,22 @@ void Executor::run(const Program& program, const Feed& feed, const Moment& momen
   run_steps(program, [](int /*step*/) {});
 }
 
+void Executor::accompany(const Program& program) {
+  const auto is_gathered = [&](Value value) {
+    return plan_.graph[value].role == Role::communication;
+  };
+  std::byte* arena = static_cast<std::byte*>(memory_.get()) + plan_.lasting_bytes;
+  for (int step = 0; step < std::ssize(program.steps); ++step) {
+    const Node& node = program.steps[step];
+    if (std::ranges::none_of(node.reads, is_gathered)) continue;
+    for (const ArenaBuffer& buffer : program.buffers) {
+      if (buffer.first_step == step) addresses_[buffer.value.id] = arena + buffer.offset;
+    }
+    node.work(*this);
+    progress::beat();
+  }
+}
+
 std::optional<Executor::Fault> Executor::inspect(const Program& program, const Feed& feed,
                                                  const Moment& moment) {
   moment_ = moment;
@@ -66,7 +82,7 @@ void Executor::upload_inputs(const Program& program, const Feed& feed) {
   host_copies_.clear();
   for (const Value input : program.inputs) {
     const std::string& name = plan_.graph[input].name;
-    const std::vector<int32_t>& column = feed.columns.at(name);
+    const std::span<const int32_t> column = feed.column(name);
     const Tensor to = locate(input, sizes_);
     if (std::ssize(column) != to.rows || to.rows > plan_.graph.largest(input).rows) {
       throw RunError("the micro-batch's {} {} do not match the plan", column.size(), name);

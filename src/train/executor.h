@@ -19,6 +19,8 @@ class Executor final : private Frame {
   Executor(const Plan& plan, Device& device, Group& group);
 
   void run(const Program& program, const Feed& feed = {}, const Moment& moment = {});
+  // Only its gathers of weights, for the sake of the ranks that run it.
+  void accompany(const Program& program);
 
   struct Fault {
     int step;

@@ -5,7 +5,6 @@
 #include "core/progress.h"
 #include "core/random.h"
 #include "data/dealing.h"
-#include "tasks/causal_lm.h"
 
 namespace lockstep {
 
@@ -31,16 +30,18 @@ Batch Loader::load(int64_t step) const {
   for (const std::vector<MicroBatch>& turns : dealt) {
     batch.micro_batches += std::ssize(turns) - std::ranges::count(turns, MicroBatch{});
   }
+  // Validation draws the same whatever the seed and the batch size, so that runs can be compared.
+  const uint64_t step_key =
+      mode_ == Mode::training ? draw(random_key(sampler_.seed, Purpose::dropout), step) : 0;
   const bool ranks_meet_each_turn = plan_.strategy.shards_gradients();
   for (const MicroBatch& places : dealt[request.rank]) {
     if (places.empty() && !batch.feeds.empty() && !ranks_meet_each_turn) break;
-    Packer packer;
+    std::vector<Drawn>& drawn = batch.examples.emplace_back();
     for (const int64_t place : places) {
-      const uint64_t key = draw(random_key(sampler_.seed, Purpose::dropout), step);
-      causal_lm::pack(data_.read(examples[place]), draw(key, examples[place]), packer);
+      drawn.push_back({data_.read(examples[place]), draw(step_key, examples[place]), step_key});
       progress::beat();
     }
-    const Feed& feed = batch.feeds.emplace_back(std::move(packer).finish());
+    const Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
     batch.tokens += feed.sizes[Extent::tokens];
     batch.targets += feed.sizes[Extent::targets];
   }

@@ -4,14 +4,15 @@
 
 #include "data/dataset.h"
 #include "data/sampler.h"
-#include "graph/feed.h"
 #include "plan/plan.h"
+#include "tasks/task.h"
 
 namespace lockstep {
 
 // One rank's share of a step.
 struct Batch {
-  std::vector<Feed> feeds;  // at least one, which may be empty
+  std::vector<Feed> feeds;                   // at least one, which may be empty
+  std::vector<std::vector<Drawn>> examples;  // of each feed
   int64_t tokens = 0;
   int64_t targets = 0;
   int64_t micro_batches = 0;  // over all ranks, not counting empty ones
@@ -27,8 +28,8 @@ struct Batch {
 // Reads and packs this rank's batches, one step ahead on a thread.
 class Loader {
  public:
-  Loader(const Dataset& data, const Sampler& sampler, const Plan& plan)
-      : data_(data), sampler_(sampler), plan_(plan) {}
+  Loader(const Dataset& data, const Sampler& sampler, const Task& task, const Plan& plan, Mode mode)
+      : data_(data), sampler_(sampler), task_(task), plan_(plan), mode_(mode) {}
 
   Batch take(int64_t step);
 
@@ -37,7 +38,9 @@ class Loader {
 
   const Dataset& data_;
   Sampler sampler_;
+  const Task& task_;
   const Plan& plan_;
+  Mode mode_;
   int64_t next_step_ = 0;
   std::future<Batch> next_;
 };

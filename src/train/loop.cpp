@@ -1,7 +1,5 @@
 #include "train/loop.h"
 
-#include <cmath>
-
 #include "comm/stop.h"
 #include "core/log.h"
 #include "core/progress.h"
@@ -152,8 +150,7 @@ class Loop {
     stopping_ = !record;
     if (!record) return;
     if (metrics_) metrics_->append(record->json());
-    log::info("step {}: validation loss {:.4f}, perplexity {:.2f}, on {} examples", state_.step,
-              record->loss, std::exp(record->loss), record->examples);
+    log::info("{}", record->for_people());
 
     state_.evaluated_step = state_.step;
     if (state_.step == 0) return;  // the model that the run began with does not compete

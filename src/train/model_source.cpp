@@ -1,5 +1,6 @@
 #include "train/model_source.h"
 
+#include <mutex>
 #include <set>
 
 #include "comm/agreement.h"
@@ -7,7 +8,6 @@
 #include "core/digest.h"
 #include "core/log.h"
 #include "core/progress.h"
-#include "data/text_formats.h"
 #include "text/tokenizer.h"
 
 namespace lockstep {
@@ -30,31 +30,90 @@ Locations locate(const Deck& deck, ModelParts parts) {
   return found;
 }
 
-// A new model is a GPT-2 with its tokenizer's vocabulary, unless the deck says otherwise.
-void complete_new_config(ModelConfig& config, const std::string& tokenizer_source) {
-  if (!config.has("model_type")) config.set_text("model_type", "gpt2");
-  if (tokenizer_source.empty()) return;
-  const auto tokenizer = load_tokenizer(tokenizer_source);
-  if (!config.has("vocab_size")) config.set_integer("vocab_size", tokenizer->vocabulary_size());
-  const std::optional<int32_t> end = tokenizer->end_token();
+// Shards need no tokenizer, so one is loaded only when it is asked for.
+class LazyTokenizer {
+ public:
+  LazyTokenizer(const Deck& deck, Locations found) : deck_(deck), found_(std::move(found)) {}
+
+  Tokenizer& get() {
+    if (found_.tokenizer.empty()) {
+      throw InputError("{}: {} has no tokenizer, so name one", deck_.where("model.tokenizer"),
+                       found_.folder.empty() ? "a new model" : found_.folder);
+    }
+    const std::scoped_lock lock(mutex_);
+    if (!loaded_) loaded_ = load_tokenizer(found_.tokenizer);
+    return *loaded_;
+  }
+
+ private:
+  const Deck& deck_;
+  Locations found_;
+  std::mutex mutex_;
+  std::unique_ptr<Tokenizer> loaded_;
+};
+
+// Whether any was new.
+bool add_tokens(const Deck& deck, Tokenizer& tokenizer) {
+  const uint64_t before = tokenizer.digest();
+  if (task_kind(deck).add_tokens != nullptr) task_kind(deck).add_tokens(deck, tokenizer);
+  for (const std::string& token : deck.model.add_tokens) tokenizer.add_token(token);
+  return tokenizer.digest() != before;
+}
+
+// A new model has its tokenizer's vocabulary, unless the deck says otherwise.
+void complete_new_config(ModelConfig& config, const Tokenizer& tokenizer) {
+  if (!config.has("vocab_size")) config.set_integer("vocab_size", tokenizer.vocabulary_size());
+  const std::optional<int32_t> end = tokenizer.end_token();
   for (const char* key : {"bos_token_id", "eos_token_id"}) {
     if (end && !config.has(key)) config.set_integer(key, *end);
   }
 }
 
-ModelSource open(const Deck& deck, const Locations& found) {
-  ModelConfig config = ModelConfig::load(found.folder, deck);
-  if (found.folder.empty()) complete_new_config(config, found.tokenizer);
-  ConfigReader reader(config, deck.model.dropout);
-  std::shared_ptr<const Model> model = make_model(reader);
+void read_config(const Deck& deck, ModelSource& source) {
+  ConfigReader reader(source.config, deck.model.dropout, task_kind(deck).head);
+  source.model = make_model(reader);
+  source.options = reader.options();
+}
 
-  const int64_t limit = model->sizes().positions;
-  const int64_t max_length = deck.data.max_length.value_or(limit);
-  if (max_length > limit) {
+// Many embeddings have spare rows, which then serve.
+void make_room_for_tokens(const Deck& deck, ModelSource& source) {
+  const int64_t needed = source.tokenizer().vocabulary_size();
+  if (needed <= source.model->sizes().vocabulary) return;
+  source.stored_vocabulary = source.model->sizes().vocabulary;
+  source.config.set_integer("vocab_size", needed);
+  read_config(deck, source);
+}
+
+int64_t max_length_for(const Deck& deck, const ModelSizes& sizes) {
+  const int64_t max_length = deck.data.max_length.value_or(sizes.usual_length);
+  if (max_length > sizes.positions) {
     throw InputError("{}: {} is more than the model's {} positions", deck.where("data.max_length"),
-                     max_length, limit);
+                     max_length, sizes.positions);
   }
-  return {found.folder, found.tokenizer, config, reader.options(), std::move(model), max_length};
+  return max_length;
+}
+
+ModelSource open(const Deck& deck, const Locations& found) {
+  const TaskKind& kind = task_kind(deck);
+  const bool has_tokenizer = !found.tokenizer.empty();
+  const auto tokenizer = std::make_shared<LazyTokenizer>(deck, found);
+  ModelSource source{.folder = found.folder,
+                     .tokenizer_name = found.tokenizer,
+                     .tokenizer = [tokenizer]() -> const Tokenizer& { return tokenizer->get(); },
+                     .config = ModelConfig::load(found.folder, deck)};
+  if (!deck.model.add_tokens.empty() || (has_tokenizer && kind.add_tokens != nullptr)) {
+    source.adds_tokens = add_tokens(deck, tokenizer->get());
+  }
+  if (found.folder.empty()) {
+    if (!source.config.has("model_type")) source.config.set_text("model_type", kind.usual_model);
+    if (has_tokenizer) complete_new_config(source.config, source.tokenizer());
+  }
+  read_config(deck, source);
+  if (source.adds_tokens) make_room_for_tokens(deck, source);
+  source.max_length = max_length_for(deck, source.model->sizes());
+  source.task = kind.make({deck, source.model, source.config.text("model_type"), source.max_length,
+                           source.tokenizer, has_tokenizer});
+  return source;
 }
 
 // The weights and the tokenizer, among whatever else lies there.
@@ -92,34 +151,32 @@ ModelSource ModelSource::find(World& world, const Deck& deck, ModelParts parts) 
 }
 
 CorpusRequest ModelSource::corpus(const Deck& deck, const std::string& split, int threads) const {
-  CorpusRequest request{.where = deck.where("data." + split),
-                        .sources = split == "train" ? deck.data.train : deck.data.valid,
-                        .tokenizer_name = tokenizer,
-                        .limits = {max_length, model->sizes().vocabulary, model->sizes().types},
-                        .threads = threads};
-  if (tokenizer != "bytes" && (tokenizer.empty() || !has_tokenizer(tokenizer))) return request;
-  request.tokenizer = [name = tokenizer,
-                       loaded =
-                           std::make_shared<std::unique_ptr<Tokenizer>>()]() -> const Tokenizer& {
-    if (!*loaded) *loaded = load_tokenizer(name);
-    return **loaded;
+  const auto formats = [&deck, task = task] {
+    return Formats{task->formats(), deck.data.format, deck.where("data.format"),
+                   deck.data.skip_bad};
   };
-  request.formats = [get = request.tokenizer, length = max_length] {
-    return Formats{running_text_formats(get(), length)};
-  };
-  return request;
+  const bool can_load =
+      tokenizer_name == "bytes" || (!tokenizer_name.empty() && has_tokenizer(tokenizer_name));
+  return {.where = deck.where("data." + split),
+          .sources = split == "train" ? deck.data.train : deck.data.valid,
+          .tokenizer = can_load ? tokenizer : nullptr,
+          .tokenizer_name = tokenizer_name,
+          .formats = formats,
+          .recipe = task->recipe(),
+          .limits = task->limits(),
+          .threads = threads};
 }
 
 void ModelSource::save_description(const fs::path& to) const {
   config.save(to);
   if (!folder.empty()) copy_generation_config(folder, to);
   // Copied files serve even if they describe a tokenizer that Lockstep cannot run.
-  if (tokenizer == "bytes") {
-    load_tokenizer(tokenizer)->save(to);
-  } else if (!tokenizer.empty()) {
-    copy_tokenizer_files(tokenizer, to);
+  if (tokenizer_name == "bytes" || adds_tokens) {
+    tokenizer().save(to);
+  } else if (!tokenizer_name.empty()) {
+    copy_tokenizer_files(tokenizer_name, to);
     if (!has_tokenizer(to))
-      log::warn_once(tokenizer + ": the tokenizer has gone, so exports lack it");
+      log::warn_once(tokenizer_name + ": the tokenizer has gone, so exports lack it");
   }
 }
 

@@ -3,11 +3,11 @@
 #include "comm/world.h"
 #include "data/corpus.h"
 #include "io/model_folder.h"
-#include "models/model.h"
+#include "tasks/task.h"
 
 namespace lockstep {
 
-// The model that a deck asks for, short of its weights.
+// The model that a deck asks for, short of its weights, and its task. The deck must outlive it.
 struct ModelSource {
   // Both fetch what is not here yet, up to `parts`. The second is collective, and rank 0 fetches.
   static ModelSource find(const Deck& deck, ModelParts parts);
@@ -18,11 +18,15 @@ struct ModelSource {
   // What a Hugging Face folder holds besides the weights.
   void save_description(const fs::path& to) const;
 
-  fs::path folder;        // empty for a new model
-  std::string tokenizer;  // for load_tokenizer; empty if there is none
+  fs::path folder;                              // empty for a new model
+  std::string tokenizer_name;                   // for load_tokenizer; empty if there is none
+  std::function<const Tokenizer&()> tokenizer;  // as in TaskSetup
+  bool adds_tokens = false;
+  int64_t stored_vocabulary = 0;  // if added tokens made the model's larger than its files'
   ModelConfig config;
   std::map<std::string, std::string> options;  // those of the config that the model uses
   std::shared_ptr<const Model> model;
+  std::shared_ptr<const Task> task;
   int64_t max_length = 0;
 };
 

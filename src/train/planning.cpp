@@ -1,7 +1,6 @@
 #include "train/planning.h"
 
 #include "core/log.h"
-#include "tasks/causal_lm.h"
 
 namespace lockstep {
 namespace {
@@ -24,7 +23,9 @@ Pinned pinned_by(const Deck& deck) {
 Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hardware& hardware) {
   const PlanRequest request{
       .mode = mode,
-      .build = [model = source.model](Graph& graph) { causal_lm::build(graph, *model); },
+      .generates = source.task->generates_to_score() && !deck.data.valid.empty(),
+      .build = [task = source.task](Graph& graph) { task->build(graph); },
+      .reserve = [task = source.task, mode](Sizes& capacity) { task->reserve(capacity, mode); },
       .optimizer = {.clip = static_cast<float>(deck.optimizer.clip.value_or(0)),
                     .beta1 = deck.optimizer.betas.first,
                     .beta2 = deck.optimizer.betas.second,
@@ -32,7 +33,8 @@ Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hard
                     .weight_decay = deck.optimizer.weight_decay},
       .dtype = working_type(deck, hardware),
       .batch_size = mode == Mode::generating ? 1 : deck.batch.size,
-      .max_length = mode == Mode::generating ? source.model->sizes().positions : source.max_length,
+      .max_length = mode == Mode::generating ? source.task->context_length() : source.max_length,
+      .sequences_per_example = source.task->sequences_per_example(),
       .device = hardware.device,
       .threads = hardware.threads,
       .ranks = hardware.ranks,

@@ -23,9 +23,19 @@ std::string StepRecord::json() const {
 }
 
 std::string EvalRecord::json() const {
-  return fmt::format(
-      R"({{"event":"eval","step":{},"loss":{},"examples":{},"targets":{},"perplexity":{}}})", step,
-      number(loss), examples, targets, number(std::exp(loss)));
+  std::string text =
+      fmt::format(R"({{"event":"eval","step":{},"loss":{},"examples":{},"targets":{})", step,
+                  number(loss), examples, targets);
+  for (const auto& [name, value] : metrics) text += fmt::format(R"(,"{}":{})", name, number(value));
+  return text + '}';
+}
+
+std::string EvalRecord::for_people() const {
+  std::string text = fmt::format("step {}: validation loss {:.4f}", step, loss);
+  for (const auto& [name, value] : metrics) {
+    text += fmt::format(", {} {:.{}f}", name, value, value < 1 ? 4 : 2);
+  }
+  return fmt::format("{}, on {} examples", text, examples);
 }
 
 }  // namespace lockstep

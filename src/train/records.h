@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 // The lines of metrics.jsonl.
 namespace lockstep {
@@ -26,8 +27,10 @@ struct EvalRecord {
   double loss = 0;
   int64_t examples = 0;
   int64_t targets = 0;
+  std::vector<std::pair<std::string, double>> metrics;  // the task's
 
   std::string json() const;
+  std::string for_people() const;
 };
 
 }  // namespace lockstep

@@ -31,7 +31,7 @@ void advise_on_reproducing(const Deck& deck, const Plan& plan) {
     log::warn("the same bits need the same threads on each rank: set parallel.threads={}",
               request.threads);
   }
-  const int64_t busy = ceil_div(request.batch_size, plan.capacity() / request.max_length);
+  const int64_t busy = ceil_div(request.batch_size, plan.capacity() / request.largest_example());
   if (busy < request.ranks) {
     log::warn("a step has work for only {} of the {} ranks; lower batch.micro_tokens", busy,
               request.ranks);
@@ -68,6 +68,7 @@ Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mo
 
 Replica::Replica(World& world, const Deck& deck, const ModelSource& source, Mode mode)
     : world_(world),
+      task_(source.task),
       placement_(
           place_rank(world, deck.device, static_cast<int>(deck.parallel.threads.value_or(0)))),
       plan_(agree_on_plan(world, deck, source, mode, placement_)) {}

@@ -19,11 +19,13 @@ class Replica {
 
   World& world() const { return world_; }
   int threads() const { return placement_.threads; }
+  const Task& task() const { return *task_; }
   const Plan& plan() const { return plan_; }
   Executor& executor() { return *executor_; }
 
  private:
   World& world_;
+  std::shared_ptr<const Task> task_;
   Placement placement_;
   Plan plan_;
   std::unique_ptr<Executor> executor_;

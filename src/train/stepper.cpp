@@ -28,7 +28,7 @@ Stepper::Stepper(const Deck& deck, Replica& replica, const Dataset& data, int64_
       model_width_(model_width),
       state_(state),
       total_steps_(steps_in_run(deck, data.size())),
-      loader_(data, sampler_for(deck, data), replica.plan()),
+      loader_(data, sampler_for(deck, data), replica.task(), replica.plan(), Mode::training),
       scaler_(deck, replica.plan().request.dtype, state.scaler) {}
 
 Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {

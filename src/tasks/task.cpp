@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+
+const TaskKind& task_kind(const Deck& deck) {
+  static const std::vector<TaskKind> kinds{
+      {"causal_lm", make_causal_lm, "gpt2"},
+  };
+  const auto kind = std::ranges::find(kinds, deck.task, &TaskKind::name);
+  if (kind == kinds.end()) throw InputError("{}: it is not implemented", deck.where("task"));
+  return *kind;
+}
+
+void TaskSetup::refuse_model(std::string_view kind) const {
+  throw InputError("{}: {} needs {}, but the model's type is {}", deck.where("task"), deck.task,
+                   kind, model_type);
+}
+
+// Dropout's counters are positions, which stay far below these.
+uint64_t Drawn::choice(uint64_t counter) const { return draw(key, counter | uint64_t{1} << 62); }
+
+std::string Task::recipe() const {
+  std::string recipe = deck().task;
+  for (const Setting& setting : settings_of(deck())) {
+    if (!setting.key.starts_with(deck().task + ".") || setting.value == setting.fallback) continue;
+    recipe += fmt::format(" {}={}", setting.key, setting.value);
+  }
+  return recipe;
+}
+
+RowLimits Task::limits() const {
+  const ModelSizes sizes = setup_.model->sizes();
+  return {.max_length = setup_.max_length,
+          .vocabulary = sizes.vocabulary,
+          .type_vocabulary = sizes.types,
+          .count_targets = [this](const Example& example) { return count_targets(example); }};
+}
+
+void Task::score(const Evaluated& done, Runner& /*runner*/, Tally& tally) const {
+  tally["accuracy"].add(done.hits, static_cast<double>(done.targets));
+}
+
+void Task::check_prompt(const Record& record, std::span<const int32_t> tokens, int64_t most) const {
+  if (std::ssize(tokens) > most) {
+    record.fail(fmt::format("its {} tokens leave no room in the model's {} positions",
+                            tokens.size(), context_length()));
+  }
+  const int64_t vocabulary = setup_.model->sizes().vocabulary;
+  for (const int32_t id : tokens) {
+    if (id < vocabulary) continue;
+    record.fail(fmt::format("token id {} is outside the model's vocabulary of {}", id, vocabulary));
+  }
+}
+
+const std::string& prompt_text(const Record& record) {
+  if (record.is_text()) return record.text();
+  const Field field = record[record["prompt"].exists() ? "prompt" : "text"];
+  if (!field.is_text()) record.fail("it has no string `prompt` or `text`");
+  return field.text();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+
+#include "data/dataset.h"
+#include "data/format.h"
+#include "io/deck.h"
+#include "models/model.h"
+#include "tasks/generation.h"
+#include "text/tokenizer.h"
+
+namespace lockstep {
+
+// What a task is made from.
+struct TaskSetup {
+  const Deck& deck;
+  std::shared_ptr<const Model> model;
+  std::string model_type;
+  int64_t max_length = 0;
+  // Loads it on first use, since shards need none. Without one, calling it is an InputError.
+  std::function<const Tokenizer&()> tokenizer;
+  bool has_tokenizer = false;
+
+  // `kind` is for the refusal: "an encoder, such as bert".
+  template <class Kind>
+  const Kind& model_as(std::string_view kind) const {
+    if (const auto* found = dynamic_cast<const Kind*>(model.get())) return *found;
+    refuse_model(kind);
+  }
+  [[noreturn]] void refuse_model(std::string_view kind) const;
+};
+
+// An example, as a step takes it. Neither key depends on rank or packing.
+struct Drawn {
+  Example example;
+  // Its own, for dropout and a task's choices: fresh whenever training takes it, and always the
+  // same in validation.
+  uint64_t key = 0;
+  uint64_t step_key = 0;  // for what all of a step's examples share
+
+  // Random bits that dropout does not use.
+  uint64_t choice(uint64_t counter) const;
+};
+
+// A micro-batch that has been evaluated.
+struct Evaluated {
+  std::span<const Drawn> examples;
+  int64_t targets = 0;
+  double hits = 0;  // Totals::hits
+};
+
+// Every metric is a sum over a count. Both add up over micro-batches and ranks before the division,
+// so neither can change it.
+struct Ratio {
+  double sum = 0;
+  double count = 0;
+
+  void add(double more, double of = 1) {
+    sum += more;
+    count += of;
+  }
+};
+using Tally = std::map<std::string, Ratio>;
+
+struct Prediction {
+  std::string text;  // for people
+  std::string json;  // an object on one line, for --input
+};
+
+// What a model is to learn: from raw records to metrics and predictions. It knows nothing of ranks
+// or devices, and its members are safe to use from many threads at once.
+class Task {
+ public:
+  explicit Task(TaskSetup setup) : setup_(std::move(setup)) {}
+  virtual ~Task() = default;
+
+  // Data. Only raw files call for `formats`.
+  virtual std::vector<Format> formats() const = 0;
+  // What decides their examples, besides the tokenizer and data.max_length. By default it is the
+  // task's name and its section of the deck.
+  virtual std::string recipe() const;
+  // By default, the model's sizes and `count_targets`.
+  virtual RowLimits limits() const;
+  // An example that the task cannot take is an InputError with the cause alone.
+  virtual int64_t count_targets(const Example& example) const = 0;
+
+  // Memory. An example costs its tokens, which are at most this many times data.max_length.
+  virtual int64_t sequences_per_example() const { return 1; }
+  // Sets the capacities that the plan leaves at 0 or gets wrong, given those of `tokens`, `longest`
+  // and `example_boundaries`. `mode` is that of the plan, whose recordings all share them.
+  virtual void reserve(Sizes& /*capacity*/, Mode /*mode*/) const {}
+
+  // The model with its head. It adds the loss to Totals or, in Mode::generating, keeps "logits".
+  virtual void build(Graph& graph) const = 0;
+  // A micro-batch for that graph, which may be empty. Its size of `targets` divides the loss.
+  virtual Feed pack(std::span<const Drawn> examples) const = 0;
+
+  // Evaluation. The names are those of the tally, in the order of the report; one that counted
+  // nothing is left out. "perplexity" comes from the loss.
+  virtual std::vector<std::string> metrics() const { return {"perplexity", "accuracy"}; }
+  // Whether `score` may generate, as well as read what the evaluation kept.
+  virtual bool generates_to_score() const { return false; }
+  virtual void score(const Evaluated& done, Runner& runner, Tally& tally) const;
+
+  // Prediction. The record is a text, a JSON object, or the turns of a conversation as a list.
+  virtual Example read_prompt(const Record& record) const = 0;
+  virtual Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const = 0;
+  // Whether `predict` without a prompt holds a conversation.
+  virtual bool converses() const { return false; }
+  // The most tokens of a sequence in `predict`, generated ones included.
+  virtual int64_t context_length() const { return setup_.max_length; }
+
+ protected:
+  const TaskSetup& setup() const { return setup_; }
+  const Deck& deck() const { return setup_.deck; }
+  const Tokenizer& tokenizer() const { return setup_.tokenizer(); }
+  // Refuses a prompt with an id outside the model's vocabulary, or with over `most` tokens.
+  void check_prompt(const Record& record, std::span<const int32_t> tokens, int64_t most) const;
+
+ private:
+  TaskSetup setup_;
+};
+
+struct TaskKind {
+  std::string_view name;
+  std::unique_ptr<Task> (*make)(const TaskSetup&);
+  std::string_view usual_model;  // the type of a new model, unless the deck names one
+  HeadKind head = HeadKind::words;
+  // Optional. It runs before the model is made, so that the embedding grows with the tokenizer.
+  void (*add_tokens)(const Deck&, Tokenizer&) = nullptr;
+};
+const TaskKind& task_kind(const Deck& deck);
+
+// The text of a prompt that is a text itself, or an object with `prompt` or `text`.
+const std::string& prompt_text(const Record& record);
+
+}  // namespace lockstep
