@@ -1,5 +1,8 @@
 #include "models/config_reader.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
@@ -43,6 +46,12 @@ int64_t ConfigReader::size(const std::string& key, int64_t fallback, const std::
   return value;
 }
 
+int ConfigReader::size_above(const std::string& key, int fallback, int bound) {
+  const int64_t value = size(key, fallback);
+  if (value <= bound) throw InputError("{}: {} is not above {}", where(key), value, bound);
+  return static_cast<int>(value);
+}
+
 float ConfigReader::positive(const std::string& key, double fallback) {
   const double value = config_.number(key, fallback);
   if (value <= 0) throw InputError("{}: {} is not above 0", where(key), value);
@@ -64,6 +73,25 @@ bool ConfigReader::flag(const std::string& key, bool fallback) {
   const bool value = config_.flag(key, fallback);
   use(key, fmt::format("{}", value));
   return value;
+}
+
+std::string ConfigReader::choice(const std::string& key, const std::vector<std::string>& choices) {
+  std::string name = config_.text(key, choices.front());
+  if (std::ranges::count(choices, name) == 0) {
+    throw InputError("{}: {} is not implemented; these are: {}", where(key), name,
+                     fmt::join(choices, ", "));
+  }
+  use(key, '"' + name + '"');
+  return name;
+}
+
+int32_t ConfigReader::token(const std::string& key, int32_t fallback, int64_t vocabulary) {
+  const int64_t id = config_.integer(key, fallback);
+  if (id < 0 || id >= vocabulary) {
+    throw InputError("{}: {} is outside the vocabulary of {}", where(key), id, vocabulary);
+  }
+  use(key, fmt::format("{}", id));
+  return static_cast<int32_t>(id);
 }
 
 kernels::Nonlinearity ConfigReader::nonlinearity(const std::string& key,

@@ -27,10 +27,14 @@ class ConfigReader {
 
   // `alias` is transformers' other name for the key.
   int64_t size(const std::string& key, int64_t fallback, const std::string& alias = "");
+  int size_above(const std::string& key, int fallback, int bound);
   int64_t layers(const std::string& key, int64_t fallback, const std::string& alias);
   float positive(const std::string& key, double fallback);
   float dropout(const std::string& key, double fallback);
   bool flag(const std::string& key, bool fallback);
+  // The first is the default.
+  std::string choice(const std::string& key, const std::vector<std::string>& choices);
+  int32_t token(const std::string& key, int32_t fallback, int64_t vocabulary);
   kernels::Nonlinearity nonlinearity(const std::string& key, const std::string& fallback);
   // The size of a head, given the key that counts them.
   int64_t head_size(const std::string& key, int64_t heads, int64_t width) const;

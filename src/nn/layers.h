@@ -60,6 +60,8 @@ class ResidualStream {
   // Normalised copies of the stream. RMS norm has no bias.
   Value layer_norm(const std::string& name) { return norm(name, true); }
   Value rms_norm(const std::string& name) { return norm(name, false); }
+  // A further use of dropout on the stream's rows.
+  ops::Dropout dropout(float rate) const { return {graph_, rate, row_keys_}; }
 
  private:
   Value norm(const std::string& name, bool centred);

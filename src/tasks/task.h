@@ -40,6 +40,7 @@ struct Drawn {
   // same in validation.
   uint64_t key = 0;
   uint64_t step_key = 0;  // for what all of a step's examples share
+  bool in_training = false;
 
   // Random bits that dropout does not use.
   uint64_t choice(uint64_t counter) const;

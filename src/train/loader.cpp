@@ -38,7 +38,8 @@ Batch Loader::load(int64_t step) const {
     if (places.empty() && !batch.feeds.empty() && !ranks_meet_each_turn) break;
     std::vector<Drawn>& drawn = batch.examples.emplace_back();
     for (const int64_t place : places) {
-      drawn.push_back({data_.read(examples[place]), draw(step_key, examples[place]), step_key});
+      drawn.push_back({data_.read(examples[place]), draw(step_key, examples[place]), step_key,
+                       mode_ == Mode::training});
       progress::beat();
     }
     const Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
