@@ -1,5 +1,6 @@
 #include "io/model_folder.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/error.h"
@@ -20,15 +21,21 @@ constexpr std::array tokenizer_files{"tokenizer_config.json",
                                      "tokenizer.json",
                                      "vocab.json",
                                      "merges.txt"};
+// Each of these is a vocabulary, needed only where there is no tokenizer.json.
+constexpr std::array older_vocabularies{"vocab.txt", "spiece.model", "sentencepiece.bpe.model",
+                                        "tokenizer.model"};
 
 bool has_cached_tokenizer(const HubModel& model) {
-  return model.is_cached("tokenizer.json") ||
-         (model.is_cached("vocab.json") && model.is_cached("merges.txt"));
+  return has_tokenizer_files([&](const char* file) { return model.is_cached(file); });
 }
 
 void fetch_tokenizer(HubModel& model) {
   if (has_cached_tokenizer(model)) return;
+  model.fetch("config.json");  // its model_type implies the tokenizer's class
   for (const char* file : tokenizer_files) model.fetch(file);
+  for (const char* file : older_vocabularies) {
+    if (!has_cached_tokenizer(model)) model.fetch(file);
+  }
 }
 
 void fetch_weights(HubModel& model) {
@@ -71,8 +78,14 @@ fs::path find_model(const std::string& name, ModelParts parts, const std::string
   return model.snapshot();
 }
 
+bool has_tokenizer_files(const std::function<bool(const char*)>& exists) {
+  return exists("tokenizer.json") || (exists("vocab.json") && exists("merges.txt")) ||
+         std::ranges::any_of(older_vocabularies, exists);
+}
+
 void copy_tokenizer_files(const fs::path& from, const fs::path& to) {
   for (const char* file : tokenizer_files) copy_if_present(from, to, file);
+  for (const char* file : older_vocabularies) copy_if_present(from, to, file);
 }
 
 void copy_generation_config(const fs::path& from, const fs::path& to) {

@@ -15,28 +15,22 @@ struct AddedToken {
   int32_t id = 0;
   bool lstrip = false;  // it swallows the spaces before it
   bool rstrip = false;
-  bool normalized = false;  // it is looked for only between the tokens that are not
+  bool normalized = false;  // it is looked for in the normalized text, between the other tokens
+  bool special = false;
 };
 
 class AddedTokens {
  public:
   using OnText = std::function<void(std::string_view)>;
 
-  explicit AddedTokens(const std::vector<AddedToken>& tokens);
-
+  void add(const AddedToken& token);
   // Appends the tokens that `text` spells to `ids`, and hands over the text between them in turn.
   void split(std::string_view text, std::vector<int32_t>& ids, const OnText& on_text) const;
   // Whether a token could span or strip across `at`, judging only by the bytes on either side.
   bool may_cross(std::string_view text, size_t at) const;
 
  private:
-  using ByFirstByte = std::array<std::vector<AddedToken>, 256>;  // the longest first
-
-  static void split_by(const ByFirstByte& tokens, std::string_view text, std::vector<int32_t>& ids,
-                       const OnText& on_text);
-
-  ByFirstByte plain_;
-  ByFirstByte normalized_;
+  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // the longest first
   std::vector<bool> crossed_pairs_ = std::vector<bool>(1 << 16);
 };
 

@@ -1,18 +1,20 @@
-"""Writes character_table.inc by asking `tokenizers` how it classes every character.
+"""Writes the three *_table.inc by asking `tokenizers` how it treats every character.
 
-The Unicode versions of PCRE2, ICU and utf8proc vary with the system and lag behind that of
-`tokenizers`, so with them a few thousand characters would get other ids on other machines.
+The Unicode versions of PCRE2, ICU and utf8proc vary with the system, and `tokenizers` mixes several
+of its own, so with those libraries a few thousand characters would get other ids.
 """
 
 import sys
 import textwrap
 from pathlib import Path
 
-from tokenizers import pre_tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
 LETTER, NUMBER, OTHER, SPACE = range(4)
 SURROGATES = range(0xD800, 0xE000)
 SPLITTER = pre_tokenizers.ByteLevel(add_prefix_space=False)
+CODES = range(sys.maxunicode + 1)
+CHARACTERS = [chr(code) for code in CODES if code not in SURROGATES and chr(code) != "\n"]
 
 
 def class_of(code: int) -> int:
@@ -24,19 +26,74 @@ def class_of(code: int) -> int:
     return SPACE
 
 
+def changes(normalizer: normalizers.Normalizer, before: str = "") -> dict[str, str]:
+    """What it makes of each character that it changes."""
+    text = "\n".join(before + character for character in CHARACTERS)
+    results = zip(CHARACTERS, normalizer.normalize_str(text).split("\n"), strict=True)
+    return {character: result for character, result in results if result != before + character}
+
+
+def properties() -> list[int]:
+    """In the order of CharacterProperty's bits."""
+    cleaner = normalizers.BertNormalizer(True, False, False, False)
+    stripper = normalizers.BertNormalizer(False, False, True, False)
+    words = pre_tokenizers.BertPreTokenizer().pre_tokenize_str(" a".join(["", *CHARACTERS]))
+    last_mark = "\u0345"  # of the highest combining class: every other mark moves before it
+    reordered = changes(normalizers.NFD(), last_mark)
+    groups = [
+        set(CHARACTERS) - set(cleaner.normalize_str("".join(CHARACTERS))),
+        {word for word, _ in words if len(word) == 1} - {"a"},
+        {character for character, result in changes(stripper).items() if not result},
+        set(changes(normalizers.StripAccents())),
+        set(changes(normalizers.NFKD())),
+        {character for character, result in reordered.items() if result[0] != last_mark},
+    ]
+    groups[0] -= {character for character in groups[0] if cleaner.normalize_str(character)}
+    groups[5].add(last_mark)
+    flags = [0] * len(CODES)
+    for bit, group in enumerate(groups):
+        for character in group:
+            flags[ord(character)] |= 1 << bit
+    return flags
+
+
+def lower_case_runs() -> list[str]:
+    runs: list[list[int]] = []
+    for character, lower in changes(normalizers.Lowercase()).items():
+        code, shift = ord(character), ord(lower[0]) - ord(character)
+        first, last, step, last_shift = runs[-1] if runs else (0, 0, 0, 0)
+        if shift == last_shift and code - last in ((1, 2) if first == last else (step,)):
+            runs[-1] = [first, code, code - last, shift]
+        else:
+            runs.append([code, code, 1, shift])
+    return [f"{{0x{first:x},0x{last:x},{step},{shift}}}," for first, last, step, shift in runs]
+
+
+def runs_of(values: list[int], digits: int) -> list[str]:
+    starts = [code for code in CODES if code == 0 or values[code] != values[code - 1]]
+    return [f"0x{code:x}{values[code]:0{digits}x}," for code in starts]
+
+
+def write(name: str, meaning: str, entries: list[str]) -> None:
+    comment = textwrap.wrap(f"Written by make_character_table.py. {meaning}", 92)
+    lines = [*(f"// {line}" for line in comment), *textwrap.wrap(" ".join(entries), 100)]
+    Path(__file__).with_name(f"{name}_table.inc").write_text("\n".join(lines) + "\n")
+
+
 def main() -> None:
-    classes = [class_of(code) for code in range(sys.maxunicode + 1)]
-    runs = [
-        f"0x{code:x}{kind},"
-        for code, kind in enumerate(classes)
-        if code == 0 or kind != classes[code - 1]
-    ]
-    lines = [
-        "// Written by make_character_table.py. Each number starts a run of characters of one",
-        "// class: its last hex digit is the CharacterClass, and the others are the code point.",
-        *textwrap.wrap(" ".join(runs), 100),
-    ]
-    Path(__file__).with_name("character_table.inc").write_text("\n".join(lines) + "\n")
+    write(
+        "character",
+        "Each number starts a run of characters of one class: its last hex digit is the "
+        "CharacterClass, and the others are the code point.",
+        runs_of([class_of(code) for code in CODES], 1),
+    )
+    write(
+        "property",
+        "Each number starts a run of like characters: its last two hex digits are the bits of "
+        "CharacterProperty, and the others are the code point.",
+        runs_of(properties(), 2),
+    )
+    write("lower_case", "Each entry is a CaseRun.", lower_case_runs())
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class Tokenizer {
   // a larger vocabulary can produce, gives nothing.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
   // A whole answer or reply: valid UTF-8, without special tokens or spaces at its ends.
-  std::string readable(std::span<const int32_t> ids) const;
+  virtual std::string readable(std::span<const int32_t> ids) const = 0;
   // The last place where `text`, however it goes on, can be cut in two and encoded to the same ids
   // as the whole; 0 if there is none.
   virtual size_t last_safe_cut(std::string_view text) const = 0;

@@ -1,69 +1,65 @@
 #include "text/words.h"
 
 #include <algorithm>
-#include <array>
 
 #include "io/utf8.h"
+#include "text/unicode.h"
 
 namespace lockstep {
 namespace {
 
-constexpr auto runs = std::to_array<uint32_t>({
-#include "text/character_table.inc"
-});
-
-constexpr CharacterClass search_class(char32_t character) {
-  const uint32_t run = *(std::upper_bound(runs.begin(), runs.end(), character << 4 | 0xf) - 1);
-  return static_cast<CharacterClass>(run & 0xf);
+// Of 's, 're and the like at the start of `text`, or 0.
+size_t length_of_contraction(std::string_view text, bool any_case) {
+  if (text[0] != '\'') return 0;
+  const auto same = [&](char given, char lower) { return (given | (any_case ? 32 : 0)) == lower; };
+  for (const std::string_view ending : {"s", "t", "re", "ve", "m", "ll", "d"}) {
+    if (std::ranges::equal(text.substr(1, ending.size()), ending, same)) return 1 + ending.size();
+  }
+  constexpr std::string_view long_s = "'ſ";  // which Unicode folds to s
+  return any_case && text.starts_with(long_s) ? long_s.size() : 0;
 }
 
-constexpr auto ascii_classes = [] {
-  std::array<CharacterClass, 128> classes{};
-  for (char32_t code = 0; code < classes.size(); ++code) classes[code] = search_class(code);
-  return classes;
-}();
+// \s+(?!\S)|\s+ on the spaces from `start` to `end`: they leave their last to the next word.
+size_t end_of_spaces(std::string_view text, size_t start, size_t end) {
+  const size_t last = previous_character(text, end);
+  return end < text.size() && last > start ? last : end;
+}
 
-// Moves `at` past the character.
-CharacterClass next_class(std::string_view text, size_t& at) {
-  const auto byte = static_cast<uint8_t>(text[at]);
-  if (byte >= ascii_classes.size()) return search_class(next_character(text, at));
-  ++at;
-  return ascii_classes[byte];
+size_t past_one_space(std::string_view text, size_t start) {
+  return text[start] == ' ' && start + 1 < text.size() ? start + 1 : start;
 }
 
 }  // namespace
 
-CharacterClass class_at(std::string_view text, size_t at) { return next_class(text, at); }
-
-size_t previous_character(std::string_view text, size_t at) {
-  while (continues_character(text[--at])) {
-  }
-  return at;
-}
-
-size_t end_of_run(std::string_view text, size_t at, CharacterClass kind) {
-  for (size_t next = at; next < text.size() && next_class(text, next) == kind;) at = next;
-  return at;
-}
-
-size_t end_of_word(std::string_view text, size_t start) {
-  if (text[start] == '\'') {
-    for (const std::string_view ending : {"s", "t", "re", "ve", "m", "ll", "d"}) {
-      if (text.substr(start + 1).starts_with(ending)) return start + 1 + ending.size();
-    }
-  }
-  const size_t first = text[start] == ' ' && start + 1 < text.size() ? start + 1 : start;
+size_t end_of_gpt2_word(std::string_view text, size_t start) {
+  if (const size_t length = length_of_contraction(text.substr(start), false)) return start + length;
+  const size_t first = past_one_space(text, start);
   const CharacterClass kind = class_at(text, first);
   const size_t end = end_of_run(text, first, kind);
-  if (kind != CharacterClass::space || end == text.size()) return end;
-  // A run of spaces leaves its last one to the next word.
-  const size_t last = previous_character(text, end);
-  return last > start ? last : end;
+  return kind == CharacterClass::space ? end_of_spaces(text, start, end) : end;
 }
 
-bool surely_ends_word(std::string_view text, size_t at) {
-  const CharacterClass before = class_at(text, previous_character(text, at));
-  return before != CharacterClass::space && before != class_at(text, at) && text[at - 1] != '\'';
+size_t end_of_llama3_word(std::string_view text, size_t start, int most_digits) {
+  using enum CharacterClass;
+  if (const size_t length = length_of_contraction(text.substr(start), true)) return start + length;
+  size_t end = start;
+  const char32_t character = next_character(text, end);
+  if (class_of(character) == number) {
+    while (--most_digits > 0 && end < text.size() && class_at(text, end) == number) {
+      next_character(text, end);
+    }
+    return end;
+  }
+  if (character != '\r' && character != '\n') {
+    const size_t letters_end = end_of_run(text, end, letter);
+    if (letters_end > end || class_of(character) == letter) return letters_end;
+  }
+  if (const size_t first = past_one_space(text, start); class_at(text, first) == other) {
+    return std::min(text.find_first_not_of("\r\n", end_of_run(text, first, other)), text.size());
+  }
+  end = end_of_run(text, start, space);
+  const size_t newline = text.substr(start, end - start).find_last_of("\r\n");
+  return newline == std::string_view::npos ? end_of_spaces(text, start, end) : start + newline + 1;
 }
 
 }  // namespace lockstep

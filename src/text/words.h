@@ -1,23 +1,23 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <string_view>
 
-// GPT-2's split of valid UTF-8 into words, which merges never cross. As a pattern, it is
-//   's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
+// The patterns by which byte-level BPE splits valid UTF-8 into words, which merges never cross.
+// They are matched by hand: in linear time, and with the character classes of `tokenizers`.
 namespace lockstep {
 
-enum class CharacterClass : uint8_t { letter, number, other, space };
+constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view llama3_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
+    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view qwen2_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-CharacterClass class_at(std::string_view text, size_t at);
-// The start of the character that ends at `at`.
-size_t previous_character(std::string_view text, size_t at);
-// Where the characters of class `kind` from `at` on end.
-size_t end_of_run(std::string_view text, size_t at, CharacterClass kind);
-
-size_t end_of_word(std::string_view text, size_t start);
-// Whether a word ends at `at`, judging only by the characters on either side.
-bool surely_ends_word(std::string_view text, size_t at);
+size_t end_of_gpt2_word(std::string_view text, size_t start);
+// Qwen's pattern is this one with `most_digits` 1 for 3.
+size_t end_of_llama3_word(std::string_view text, size_t start, int most_digits);
 
 }  // namespace lockstep

@@ -23,9 +23,10 @@ LINES = [
 ]
 
 
-def scrambled_lines(count: int) -> list[str]:
+def scrambled_lines(count: int, frequent: str = "") -> list[str]:
     generator = random.Random(0)
     atoms = [*"".join(LINES[:-1]).replace("\r", ""), END, "<mask>", "<sep>", "[tag]", "'s", "  "]
+    atoms += frequent * 30
     return ["".join(generator.choices(atoms, k=generator.randrange(40))) for _ in range(count)]
 
 

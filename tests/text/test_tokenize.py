@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from text.awkward_text import END, LINES, scrambled_lines, train_tokenizer
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 TEXT = LINES + scrambled_lines(2000)
 TABLE = Path(__file__).parents[2] / "src" / "text" / "character_table.inc"
@@ -91,9 +91,19 @@ def test_transformers_loads_the_exported_bytes(lockstep):
 @pytest.mark.parametrize(
     ("part", "value", "named"),
     [
-        ("normalizer", normalizers.NFC(), "normalizer: 'NFC'"),
-        ("pre_tokenizer", pre_tokenizers.Metaspace(), "pre_tokenizer: 'Metaspace'"),
-        ("model", models.WordPiece({"a": 0}), "model.type: 'WordPiece'"),
+        ("normalizer", normalizers.Nmt(), "normalizer: 'Nmt'"),
+        (
+            "normalizer",
+            normalizers.Replace(Regex("a+"), ""),
+            """normalizer: Replace: pattern: '{"Regex":"a+"}'""",
+        ),
+        ("pre_tokenizer", pre_tokenizers.Whitespace(), "pre_tokenizer: 'Whitespace'"),
+        (
+            "pre_tokenizer",
+            pre_tokenizers.Split(Regex("a+"), "isolated"),
+            """pre_tokenizer: Split: pattern: '{"Regex":"a+"}'""",
+        ),
+        ("model", models.WordLevel({"a": 0}, "a"), "model.type: 'WordLevel'"),
         ("model", models.BPE({"a": 0}, [], dropout=0.5), "model.dropout: '0.5'"),
     ],
 )
