@@ -4,6 +4,7 @@
 
 namespace lockstep {
 
+std::unique_ptr<Model> make_bert(ConfigReader& config);
 std::unique_ptr<Model> make_gpt2(ConfigReader& config);
 
 }  // namespace lockstep

@@ -4,9 +4,18 @@
 namespace lockstep {
 
 std::unique_ptr<Model> make_model(ConfigReader& config) {
+  const std::map<std::string, std::unique_ptr<Model> (*)(ConfigReader&)> families{
+      {"bert", make_bert},
+      {"gpt2", make_gpt2},
+      {"roberta", make_bert},
+      {"xlm-roberta", make_bert},
+  };
   const std::string type = config.model_type();
-  if (type == "gpt2") return make_gpt2(config);
-  throw InputError("{}: {} is not implemented; gpt2 is", config.where("model_type"), type);
+  if (families.contains(type)) return families.at(type)(config);
+  std::string names;
+  for (const auto& family : families) names += (names.empty() ? "" : ", ") + family.first;
+  throw InputError("{}: {} is not implemented; these are: {}", config.where("model_type"), type,
+                   names);
 }
 
 }  // namespace lockstep

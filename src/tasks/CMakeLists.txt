@@ -1,7 +1,11 @@
 lockstep_library(tasks
   SOURCES
     causal_lm.cpp
+    documents.cpp
+    encoder_task.cpp
+    extractive.cpp
     generation.cpp
+    masked_lm.cpp
     next_token.cpp
     packing.cpp
     sampling.cpp

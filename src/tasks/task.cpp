@@ -9,6 +9,8 @@ namespace lockstep {
 const TaskKind& task_kind(const Deck& deck) {
   static const std::vector<TaskKind> kinds{
       {"causal_lm", make_causal_lm, "gpt2"},
+      {"masked_lm", make_masked_lm, "bert", HeadKind::words, add_mask_token},
+      {"extractive", make_extractive, "bert", HeadKind::scores},
   };
   const auto kind = std::ranges::find(kinds, deck.task, &TaskKind::name);
   if (kind == kinds.end()) throw InputError("{}: it is not implemented", deck.where("task"));

@@ -5,5 +5,8 @@
 namespace lockstep {
 
 std::unique_ptr<Task> make_causal_lm(const TaskSetup& setup);
+std::unique_ptr<Task> make_extractive(const TaskSetup& setup);
+std::unique_ptr<Task> make_masked_lm(const TaskSetup& setup);
+void add_mask_token(const Deck& deck, Tokenizer& tokenizer);
 
 }  // namespace lockstep

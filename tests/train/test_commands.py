@@ -86,7 +86,7 @@ def test_the_resolved_deck_gives_the_same_run(lockstep):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("model.config={model_type: bert}", "model_type: bert is not implemented"),
+        ("model.config={model_type: bart}", "model_type: bart is not implemented"),
         ("model.config={add_cross_attention: true}", "add_cross_attention: true is not implem"),
         ("model.config={activation_function: mish}", "mish is not implemented"),
         ("model.config={n_layers: 1}", "n_layers: gpt2 has no such option"),

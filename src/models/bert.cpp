@@ -1,0 +1,146 @@
+// BERT: Devlin et al., "Pre-training of Deep Bidirectional Transformers for Language
+// Understanding", 2019. RoBERTa (Liu et al., 2019) and XLM-R (Conneau et al., 2020) differ from it
+// only in their positions and names.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "models/bert_names.h"
+#include "models/encoder.h"
+#include "models/families.h"
+#include "nn/layers.h"
+
+namespace lockstep {
+namespace {
+
+class Bert final : public Encoder {
+ public:
+  explicit Bert(ConfigReader& config)
+      : names_(BertNames::of(config.model_type())),
+        is_roberta_(config.model_type() != "bert"),
+        vocabulary_(config.size("vocab_size", is_roberta_ ? 50265 : 30522)),
+        positions_(config.size("max_position_embeddings", 512)),
+        types_(config.size("type_vocab_size", 2)),
+        width_(config.size("hidden_size", 768)),
+        inner_(config.size("intermediate_size", 3072)),
+        layers_(config.layers("num_hidden_layers", 12, "")),
+        heads_(config.size("num_attention_heads", 12)),
+        head_size_(config.head_size("num_attention_heads", heads_, width_)),
+        padding_(config.padding_id(vocabulary_, is_roberta_ ? 1 : 0)),
+        nonlinearity_(config.nonlinearity("hidden_act", "gelu")),
+        epsilon_(config.positive("layer_norm_eps", 1e-12)),
+        deviation_(config.positive("initializer_range", 0.02)),
+        hidden_dropout_(config.dropout("hidden_dropout_prob", 0.1)),
+        attention_dropout_(config.dropout("attention_probs_dropout_prob", 0.1)) {
+    config.refuse("is_decoder");
+    config.refuse("add_cross_attention");
+    config.require("position_embedding_type", R"("absolute")");
+    const bool has_words = config.head() == HeadKind::words;
+    if (has_words) config.require("tie_word_embeddings", "true");
+    config.finish(names_.classes + (has_words ? "ForMaskedLM" : "ForTokenClassification"));
+  }
+
+  ModelSizes sizes() const override {
+    return {vocabulary_, types_, positions_ - (is_roberta_ ? padding_ + 1 : 0), width_};
+  }
+
+  Customs customs() const override {
+    const auto last = static_cast<int32_t>(vocabulary_ - 1);
+    if (is_roberta_) return {padding_, {0, 1, 2, 3, last}};
+    return {{}, last > 103 ? std::vector{0, 100, 101, 102, 103} : std::vector{0, last}};
+  }
+
+  Value states(Graph& g, const Text& text, const WantedRows& wanted) const override {
+    Value x = embeddings(g, names_.body + "embeddings", text);
+    for (int layer = 0; layer < layers_; ++layer) {
+      const std::string name = fmt::format("{}encoder.layer.{}", names_.body, layer);
+      g.in_block(layer, [&] {
+        Value mixed = attention(g, name + ".attention.self", x, text);
+        // After the last attention no row depends on another, so only the wanted ones go on.
+        const Value row_keys = layer + 1 == layers_ ? wanted.row_keys : Value{};
+        if (row_keys) {
+          mixed = ops::select_rows(g, name + ".wanted_mixture", mixed, wanted.selection);
+          x = ops::select_rows(g, name + ".wanted_input", x, wanted.selection);
+        }
+        x = project_add_and_norm(g, name + ".attention.output", mixed, x, row_keys);
+        const Value wide = expand(g, name + ".intermediate.dense", x, inner_);
+        x = project_add_and_norm(g, name + ".output", wide, x, row_keys);
+      });
+    }
+    return x;
+  }
+
+  Head word_head(Graph& g, Value states) const override {
+    const Value active = expand(g, names_.head_dense, states, width_);
+    return {nn::layer_norm(g, names_.head_norm, active, epsilon_),
+            nn::with_bias(g, names_.head, words(g))};
+  }
+
+  Head scoring_head(Graph& g, Value states) const override {
+    return {states,
+            nn::with_bias(g, "classifier", nn::word_table(g, "classifier", 1, width_, deviation_))};
+  }
+
+  std::vector<std::string> names_in_files(const std::string& parameter) const override {
+    return names_.names_in_files(parameter);
+  }
+  bool is_head(const std::string& name) const override { return !name.starts_with(names_.body); }
+  bool passes_over(const std::string& name) const override { return BertNames::passes_over(name); }
+
+ private:
+  ops::Classifier words(Graph& g) const {
+    return nn::word_table(g, names_.body + "embeddings.word_embeddings", vocabulary_, width_,
+                          deviation_);
+  }
+
+  Value embeddings(Graph& g, const std::string& name, const Text& text) const {
+    const auto table = [&](const char* kind, int64_t entries) {
+      return nn::embedding_table(g, name + kind, entries, width_, deviation_);
+    };
+    const Value sum = ops::embed(
+        g, "the embeddings",
+        {{words(g).table, text.tokens, padding_},
+         {table(".position_embeddings", positions_), text.positions, is_roberta_ ? padding_ : -1},
+         {table(".token_type_embeddings", types_), text.types}});
+    const Value normed = nn::layer_norm(g, name + ".LayerNorm", sum, epsilon_);
+    return ops::drop(g, name + ".dropout", normed, {g, hidden_dropout_});
+  }
+
+  Value attention(Graph& g, const std::string& name, Value x, const Text& text) const {
+    const Value qkv = nn::joined_linear(g, name + ".qkv", x,
+                                        {{name + ".query", width_, deviation_},
+                                         {name + ".key", width_, deviation_},
+                                         {name + ".value", width_, deviation_}},
+                                        true);
+    return ops::self_attention(g, name, qkv,
+                               {.boundaries = text.boundaries,
+                                .heads = heads_,
+                                .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
+                                .dropout = {g, attention_dropout_}});
+  }
+
+  Value expand(Graph& g, const std::string& name, Value x, int64_t outputs) const {
+    return ops::activation(g, name + ".act", nonlinearity_,
+                           nn::linear(g, name, x, outputs, {deviation_}));
+  }
+
+  Value project_add_and_norm(Graph& g, const std::string& name, Value x, Value residual,
+                             Value row_keys) const {
+    const Value branch = nn::linear(g, name + ".dense", x, width_, {deviation_});
+    return nn::add_and_norm(g, name + ".LayerNorm", residual, branch,
+                            {g, hidden_dropout_, row_keys}, epsilon_);
+  }
+
+  BertNames names_;
+  bool is_roberta_;
+  int64_t vocabulary_, positions_, types_, width_, inner_, layers_, heads_, head_size_;
+  int32_t padding_;
+  kernels::Nonlinearity nonlinearity_;
+  float epsilon_, deviation_, hidden_dropout_, attention_dropout_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> make_bert(ConfigReader& config) { return std::make_unique<Bert>(config); }
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_pytest(encoder_tasks test_encoder_tasks.py)
