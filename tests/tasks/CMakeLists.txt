@@ -1,1 +1,2 @@
+lockstep_test(tasks SOURCES masks_test.cpp sampling_test.cpp LINKS lockstep_tasks)
 lockstep_pytest(encoder_tasks test_encoder_tasks.py)
