@@ -58,23 +58,64 @@ std::string describe(const Preparation& raw) {
   return text;
 }
 
+void append(CheckedShards& whole, const CheckedShards& part, double weight) {
+  whole.shards.insert(whole.shards.end(), part.shards.begin(), part.shards.end());
+  DataSummary& sum = whole.summary;
+  const DataSummary& more = part.summary;
+  sum.has_references = more.has_references && (sum.mixture.empty() || sum.has_references);
+  sum.has_type_ids = more.has_type_ids;
+  sum.examples += more.examples;
+  sum.tokens += more.tokens;
+  sum.targets += more.targets;
+  sum.longest = std::max(sum.longest, more.longest);
+  sum.longest_target = std::max(sum.longest_target, more.longest_target);
+  sum.most_passages = std::max(sum.most_passages, more.most_passages);
+  sum.digest = Digest().add(sum.digest).add(more.digest).value();
+  sum.losses.add(more.losses);
+  sum.mixture.push_back({more.examples, weight});
+}
+
+void report_mixture(const DataSummary& summary, const std::vector<std::string>& sources) {
+  double all_weights = 0;
+  for (const Ingredient& ingredient : summary.mixture) all_weights += ingredient.weight;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const auto [examples, weight] = summary.mixture[i];
+    const double share = weight / all_weights;
+    log::info("{} gives {:.3g}% of the examples: an epoch makes {:.3g} passes over its {}",
+              sources[i], 100 * share,
+              share * static_cast<double>(summary.examples) / static_cast<double>(examples),
+              examples);
+  }
+}
+
 }  // namespace
 
-struct Corpus::Findings {
-  std::optional<Preparation> raw;
-  CheckedShards given;  // if the sources are not raw
-  uint64_t digest = 0;
+// Sources that are all raw files, or all shards.
+class Corpus::Part {
+ public:
+  Part(World& world, CorpusRequest request);
+
+  uint64_t digest() const { return raw_ ? raw_->digest() : given_.summary.digest; }
+  fs::path shard_folder(const fs::path& output, const std::string& name) const {
+    return raw_ ? output / "shards" / fmt::format("{}-{:016x}", name, digest()) : fs::path();
+  }
+  CheckedShards open(const fs::path& output, const std::string& name) const;
+
+ private:
+  World& world_;
+  CorpusRequest request_;
+  std::unique_ptr<Preparation> raw_;
+  CheckedShards given_;  // if the sources are not raw
 };
 
-Corpus::Corpus(World& world, CorpusRequest request)
-    : world_(world), request_(std::move(request)), findings_(std::make_unique<Findings>()) {
+Corpus::Part::Part(World& world, CorpusRequest request)
+    : world_(world), request_(std::move(request)) {
   const std::vector<fs::path> files = find_files(world, request_.sources, request_.where);
   require_same_files(world, {files.begin(), files.end()});
   if (is_shard(files[0])) {
     std::vector<Shard> shards = read_layouts(world, files);
     world.on_first_rank([&] { check_tokenizers(shards, request_); });
-    findings_->given = check(world, std::move(shards), request_);
-    findings_->digest = findings_->given.summary.digest;
+    given_ = check(world, std::move(shards), request_);
     return;
   }
   Preparation raw{.recipe = request_.recipe,
@@ -94,34 +135,21 @@ Corpus::Corpus(World& world, CorpusRequest request)
   });
   for (const fs::path& file : files) raw.files.push_back({file, file, raw.formats.skip_bad});
   raw.pieces = survey(world, raw.files, raw.formats, request_.piece_bytes);
-  findings_->digest = raw.digest();
-  findings_->raw = std::move(raw);
+  raw_ = std::make_unique<Preparation>(std::move(raw));
 }
 
-Corpus::Corpus(Corpus&&) noexcept = default;
-Corpus::~Corpus() = default;
-
-uint64_t Corpus::digest() const { return findings_->digest; }
-
-fs::path Corpus::shard_folder(const fs::path& output, const std::string& name) const {
-  if (!findings_->raw) return {};
-  return output / "shards" / fmt::format("{}-{:016x}", name, digest());
-}
-
-Dataset Corpus::open(const fs::path& output, const std::string& name) const {
-  const std::optional<Preparation>& raw = findings_->raw;
-  if (!raw) return {findings_->given.shards, request_.limits, findings_->given.summary};
-
+CheckedShards Corpus::Part::open(const fs::path& output, const std::string& name) const {
+  if (!raw_) return given_;
   const fs::path folder = shard_folder(output, name);
   const auto open_prepared = [&] {
     const auto [files, losses] = Prepared::in(world_, folder);
-    if (losses.skipped.count > 0 && !raw->formats.skip_bad) {
+    if (losses.skipped.count > 0 && !raw_->formats.skip_bad) {
       throw SharedError(ExitCode::bad_input, folder.string() + " was prepared with data.skip_bad");
     }
-    auto [shards, summary] = check(world_, read_layouts(world_, files), request_);
+    CheckedShards checked = check(world_, read_layouts(world_, files), request_);
     losses.report("data." + name);
-    summary.losses = losses;
-    return Dataset(std::move(shards), request_.limits, std::move(summary));
+    checked.summary.losses = losses;
+    return checked;
   };
   if (world_.broadcast(is_folder(folder) ? "there" : "") == "there") {
     try {
@@ -131,8 +159,8 @@ Dataset Corpus::open(const fs::path& output, const std::string& name) const {
       log::warn("{}; preparing the shards again", error.what());
     }
   }
-  log::info("preparing {} from {}", folder.string(), describe(*raw));
-  raw->write(world_, folder, request_.where);
+  log::info("preparing {} from {}", folder.string(), describe(*raw_));
+  raw_->write(world_, folder, request_.where);
   try {
     return open_prepared();
   } catch (const SharedError& error) {
@@ -143,6 +171,58 @@ Dataset Corpus::open(const fs::path& output, const std::string& name) const {
                       fmt::format("{}: {}, with the tokenizer {}: {}", request_.where,
                                   request_.sources[0], request_.tokenizer_name, error.what()));
   }
+}
+
+Corpus::Corpus(World& world, CorpusRequest request) : world_(world), request_(std::move(request)) {
+  if (request_.weights.empty()) {
+    parts_.emplace_back(world, request_);
+    return;
+  }
+  if (request_.weights.size() != request_.sources.size()) {
+    throw SharedError(ExitCode::bad_input,
+                      fmt::format("{}: it has {} entries, but data.weights has {}", request_.where,
+                                  request_.sources.size(), request_.weights.size()));
+  }
+  for (const std::string& source : request_.sources) {
+    CorpusRequest part = request_;
+    part.sources = {source};
+    parts_.emplace_back(world, std::move(part));
+  }
+}
+
+Corpus::Corpus(Corpus&&) noexcept = default;
+Corpus::~Corpus() = default;
+
+uint64_t Corpus::digest() const {
+  if (request_.weights.empty()) return parts_[0].digest();
+  Digest digest;
+  for (const Part& part : parts_) digest.add(part.digest());
+  return digest.value();
+}
+
+fs::path Corpus::shard_folder(const fs::path& output, const std::string& name) const {
+  for (const Part& part : parts_) {
+    const fs::path folder = part.shard_folder(output, name);
+    if (!folder.empty()) return parts_.size() == 1 ? folder : folder.parent_path();
+  }
+  return {};
+}
+
+Dataset Corpus::open(const fs::path& output, const std::string& name) const {
+  CheckedShards whole;
+  if (request_.weights.empty()) {
+    whole = parts_[0].open(output, name);
+  } else {
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      append(whole, parts_[i].open(output, name), request_.weights[i]);
+    }
+    world_.on_first_rank([&] {
+      check_alike(whole.shards);
+      check_tokenizers(whole.shards, request_);
+    });
+    report_mixture(whole.summary, request_.sources);
+  }
+  return {std::move(whole.shards), request_.limits, std::move(whole.summary)};
 }
 
 }  // namespace lockstep

@@ -17,6 +17,8 @@ namespace lockstep {
 struct CorpusRequest {
   std::string where;                 // starts errors about the whole: deck.where("data.train")
   std::vector<std::string> sources;  // files, folders and globs: all raw files, or all shards
+  // One for each source, or none. With them, each source is a data set of its own, raw or not.
+  std::vector<double> weights;
   // Empty if there is none. It is called only for raw files, and for shards that record their own,
   // and its result must outlive the Corpus.
   std::function<const Tokenizer&()> tokenizer;
@@ -47,14 +49,15 @@ class Corpus {
   // Raw files become shards in `output`/shards/`name`-DIGEST, unless they are there already.
   // `name` is "train" or "valid".
   Dataset open(const fs::path& output, const std::string& name) const;
-  // That folder, or nothing if the sources are shards.
+  // That folder, or nothing if the sources are shards. A mixture has several, so it gives their
+  // parent.
   fs::path shard_folder(const fs::path& output, const std::string& name) const;
 
  private:
-  struct Findings;
+  class Part;
   World& world_;
   CorpusRequest request_;
-  std::unique_ptr<Findings> findings_;
+  std::vector<Part> parts_;  // one, or one for each weight
 };
 
 }  // namespace lockstep

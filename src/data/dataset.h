@@ -7,6 +7,7 @@
 
 #include "data/example.h"
 #include "data/losses.h"
+#include "data/sampler.h"
 #include "io/files.h"
 
 namespace lockstep {
@@ -34,6 +35,7 @@ struct DataSummary {
   bool has_references = false;  // in every shard
   uint64_t digest = 0;  // of the examples in order, however they are stored and split into files
   Losses losses;        // on the way from raw files
+  std::vector<Ingredient> mixture;  // if the sources have weights
 };
 
 struct Shard;

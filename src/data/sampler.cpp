@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "core/random.h"
 #include "core/tensor.h"
@@ -30,6 +31,43 @@ uint64_t permute(uint64_t index, uint64_t count, uint64_t key) {
   return index;
 }
 
+struct Turn {
+  size_t ingredient;
+  int64_t earlier;  // turns that it has had
+};
+
+// Whose turn the run's `place` is. The first ingredient takes evenly spaced places, and the others
+// share those that are left in the same way. So however a stretch of places is chosen, the n-th
+// ingredient has its share of them to within n examples.
+Turn turn_at(int64_t place, std::span<const Ingredient> mixture) {
+  for (size_t i = 0; i + 1 < mixture.size(); ++i) {
+    double relative_rest = 0;
+    for (const Ingredient& other : mixture.subspan(i))
+      relative_rest += other.weight / mixture[i].weight;
+    // In fixed point: rounding must never skip a turn, or give one twice.
+    const auto share = static_cast<int64_t>(0x1p62 / relative_rest);
+    const auto turns_before = [&](int64_t end) {
+      return static_cast<int64_t>((__int128{share} * end + (int64_t{1} << 61)) >> 62);
+    };
+    if (turns_before(place + 1) > turns_before(place)) return {i, turns_before(place)};
+    place -= turns_before(place);
+  }
+  return {mixture.size() - 1, place};
+}
+
+int64_t mixed_example(const Sampler& sampler, int64_t place) {
+  const auto [ingredient, earlier] = turn_at(place, sampler.mixture);
+  const int64_t count = sampler.mixture[ingredient].examples;
+  int64_t example = earlier % count;
+  if (sampler.shuffle) {
+    const auto pass = static_cast<uint64_t>(earlier / count);
+    example = static_cast<int64_t>(
+        permute(example, count, random_key(sampler.seed, Purpose::shuffle, {pass, ingredient})));
+  }
+  for (size_t i = 0; i < ingredient; ++i) example += sampler.mixture[i].examples;
+  return example;
+}
+
 }  // namespace
 
 int64_t Sampler::steps_per_epoch() const { return ceil_div(examples, batch_size); }
@@ -41,7 +79,11 @@ std::vector<int64_t> Sampler::batch(int64_t step) const {
   const int64_t first = (step - 1) % steps_per_epoch() * batch_size;
   std::vector<int64_t> indices;
   for (int64_t place = first; place < std::min(first + batch_size, examples); ++place) {
-    indices.push_back(shuffle ? static_cast<int64_t>(permute(place, examples, key)) : place);
+    if (mixture.empty()) {
+      indices.push_back(shuffle ? static_cast<int64_t>(permute(place, examples, key)) : place);
+    } else {
+      indices.push_back(mixed_example(*this, epoch_of(step) * examples + place));
+    }
   }
   return indices;
 }

@@ -5,13 +5,21 @@
 
 namespace lockstep {
 
+// One of several data sets whose examples are numbered end to end.
+struct Ingredient {
+  int64_t examples = 0;
+  double weight = 0;
+};
+
 // Which examples make up a step's global batch. It has no state, so a resume needs only the step.
-// Every epoch visits every example once, and its last step may be short.
+// Every epoch visits every example once, and its last step may be short. With a mixture, an
+// epoch is as long, but each data set fills its weight's share of it, in passes of its own.
 struct Sampler {
   int64_t examples = 0;
   int64_t batch_size = 0;
   uint64_t seed = 0;
   bool shuffle = true;  // a new order each epoch, or else file order
+  std::vector<Ingredient> mixture;
 
   // Steps count from 1 and epochs from 0.
   int64_t steps_per_epoch() const;

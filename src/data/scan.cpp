@@ -96,15 +96,10 @@ Tally scan_stretch(const Shard& shard, const Stretch& stretch, const RowLimits& 
   return tally;
 }
 
-void check_whole_shard(const Shard& shard, uint64_t checksum, const Shard& first) {
+void check_whole_shard(const Shard& shard, uint64_t checksum) {
   if (shard.layout.checksum.value_or(checksum) != checksum) {
     throw InputError("{}: its rows do not match its checksum: the file is damaged or was edited",
                      shard.path.string());
-  }
-  const bool has_types = shard.layout[Column::type_ids].present;
-  if (has_types != first.layout[Column::type_ids].present) {
-    throw InputError("{}: has no type_ids, but {} has", (has_types ? first : shard).path.string(),
-                     (has_types ? shard : first).path.string());
   }
   for (const ColumnLayout& column : shard.layout.columns) {
     if (column.packed_chunk_bytes > slow_chunk_bytes) {
@@ -116,6 +111,16 @@ void check_whole_shard(const Shard& shard, uint64_t checksum, const Shard& first
 }
 
 }  // namespace
+
+void check_alike(const std::vector<Shard>& shards) {
+  const Shard& first = shards.front();
+  for (const Shard& shard : shards) {
+    const bool has_types = shard.layout[Column::type_ids].present;
+    if (has_types == first.layout[Column::type_ids].present) continue;
+    throw InputError("{}: has no type_ids, but {} has", (has_types ? first : shard).path.string(),
+                     (has_types ? shard : first).path.string());
+  }
+}
 
 std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files) {
   const auto layouts = share_out<ShardLayout>(
@@ -161,8 +166,9 @@ DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits
     summary.most_passages = std::max(summary.most_passages, tallies[i].most_passages);
   }
   world.together([&] {
+    check_alike(shards);
     for (size_t i = 0; i < shards.size(); ++i) {
-      check_whole_shard(shards[i], checksums[i], shards.front());
+      check_whole_shard(shards[i], checksums[i]);
       summary.examples += shards[i].layout.examples();
       summary.tokens += shards[i].layout.tokens();
     }

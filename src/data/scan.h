@@ -10,4 +10,7 @@ std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files
 // Reads and checks every row.
 DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits& limits);
 
+// All shards must have type ids, or none.
+void check_alike(const std::vector<Shard>& shards);
+
 }  // namespace lockstep

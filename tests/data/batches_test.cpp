@@ -47,6 +47,41 @@ TEST(Sampler, TheOrderFollowsSeedAndEpochOnly) {
   EXPECT_EQ(std::set(far.begin(), far.end()).size(), 64);
 }
 
+TEST(Sampler, AMixtureKeepsItsSharesAndPassesOverEachSetWhole) {
+  const std::vector<Ingredient> mixture{{5, 0.7}, {100, 0.001}, {31, 2}, {64, 0.299}};
+  const Numbers firsts{0, 5, 105, 136, 200};
+  std::vector<Numbers> seen(mixture.size());
+  int64_t places = 0;
+  for (int64_t epoch = 0; epoch < 30; ++epoch) {
+    const Numbers order = order_of({200, 7, 3, true, mixture}, epoch);
+    ASSERT_EQ(order, order_of({200, 64, 3, true, mixture}, epoch));
+    ASSERT_NE(order, order_of({200, 64, 4, true, mixture}, epoch));
+    for (const int64_t example : order) {
+      const int64_t set = std::ranges::upper_bound(firsts, example) - firsts.begin() - 1;
+      seen.at(set).push_back(example - firsts[set]);
+      ++places;
+      for (size_t i = 0; i < seen.size(); ++i) {
+        ASSERT_NEAR(seen[i].size(), places * mixture[i].weight / 3, 0.5 * (i + 1));
+      }
+    }
+  }
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const int64_t count = mixture[i].examples;
+    for (auto pass = seen[i].begin(); seen[i].end() - pass >= count; pass += count) {
+      EXPECT_EQ(sorted({pass, pass + count}), up_to(count));
+    }
+  }
+  EXPECT_FALSE(std::equal(&seen[2][0], &seen[2][31], &seen[2][31]));
+}
+
+TEST(Sampler, AMixtureInFileOrderAndFarIntoARun) {
+  EXPECT_THAT((Sampler{6, 6, 0, false, {{2, 1}, {4, 1}}}.batch(2)), ElementsAre(1, 5, 0, 2, 1, 3));
+  const int64_t half = int64_t{1} << 39;
+  const Numbers far =
+      Sampler{2 * half, 64, 0, true, {{half, 1}, {half, 3}}}.batch(int64_t{1} << 40);
+  EXPECT_EQ(std::ranges::count_if(far, [&](int64_t example) { return example < half; }), 16);
+}
+
 TEST(Sampler, AllOrdersAreEquallyLikely) {
   std::map<Numbers, int> counts;
   for (int64_t step = 1; step <= 12'000; ++step) ++counts[Sampler{5, 5}.batch(step)];

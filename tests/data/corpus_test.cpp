@@ -78,6 +78,14 @@ TEST_F(Data, ReusesShardsUntilSomethingChanges) {
   EXPECT_TRUE(names_in("other/shards").empty());
 }
 
+// A checkpoint holds this digest, and resumes only on data that still has it.
+TEST_F(Data, PlainTextKeepsItsDigest) {
+  write_file("a.txt", "one two\n\nthree");
+  write_file("b.jsonl", "{\"text\": \"hi\"}\n\n{\"text\": \"é\"}\n");
+  EXPECT_EQ(Corpus(*world, request_for({"a.txt", "b.jsonl"})).digest(), 0x5ce3cfb14ce72271);
+  EXPECT_EQ(open(request_for({"a.txt", "b.jsonl"})).summary().digest, 0x8f9456dbfb858554);
+}
+
 TEST_F(Data, RefusesBadSources) {
   make_folder("none");
   write_file("a.txt", "text");

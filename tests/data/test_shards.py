@@ -148,6 +148,16 @@ FAULTS = {
     "b.h5: its format is version 3": holding({"lockstep_format": 3}),
     "b.h5: was prepared with another tokenizer": holding({"lockstep_tokenizer": 1}),
     "no targets": holding(labels=[1, -100] * 3),
+    "b.h5: references: the dataset is missing": holding(reference_offsets=[0, 0, 0, 0]),
+    "b.h5: reference_offsets: it is for 1 examples, but offsets is for 3": holding(
+        references=[65], reference_offsets=[0, 1]
+    ),
+    "b.h5: example 1: sentence_groups end it at 2, but sentence_offsets has 1 rows": holding(
+        sentences=[65], sentence_offsets=[0, 1], sentence_groups=[0, 1, 2, 2]
+    ),
+    "b.h5: references: item 2: expected the bytes of UTF-8 text": holding(
+        references=[65, 66, 0xE9], reference_offsets=[0, 1, 2, 3]
+    ),
 }
 
 
