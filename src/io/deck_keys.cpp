@@ -32,7 +32,8 @@ std::vector<DeckKey> deck_keys(Deck& deck) {
        implemented("causal_lm, dialogue, masked_lm, extractive, fusion_qa, chat"), "",
        "What the model learns"},
 
-      {"model.from", &deck.model.from, any, "null", "A Hugging Face folder or hub name"},
+      {"model.from", &deck.model.from, any, "null",
+       "A Hugging Face folder, a hub name, or a file of weights"},
       {"model.config", &deck.model.config, Rule{.form = Form::json}, "{}",
        "Keys of config.json; without `from`, they describe a new model with random weights"},
       {"model.tokenizer", &deck.model.tokenizer, any, "null",

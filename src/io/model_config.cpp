@@ -27,7 +27,10 @@ ModelConfig ModelConfig::load(const fs::path& folder) {
 
 ModelConfig ModelConfig::load(const fs::path& folder, const Deck& deck) {
   const std::string place = deck.where("model.config");
-  ModelConfig config = folder.empty() ? ModelConfig("{}", place) : load(folder);
+  // A lone file of weights can have its whole config in the deck.
+  const bool is_lone =
+      is_file(deck.model.from) && !is_file(folder / "config.json") && deck.model.config != "{}";
+  ModelConfig config = folder.empty() || is_lone ? ModelConfig("{}", place) : load(folder);
   const Json overrides = parse_json_object(deck.model.config, place);
   for (auto item = overrides.begin(); item != overrides.end(); ++item) {
     config.edit()[item.key()] = *item;

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "io/hub.h"
-#include "io/safetensors.h"
+#include "io/weights.h"
 
 namespace lockstep {
 namespace {
@@ -39,13 +39,17 @@ void fetch_tokenizer(HubModel& model) {
 }
 
 void fetch_weights(HubModel& model) {
-  if (model.is_cached(weights_file)) return;
-  if (!model.is_cached(weights_index)) {
+  const auto* found =
+      std::ranges::find_if(weights_files, [&](const char* file) { return model.is_cached(file); });
+  if (found == weights_files.end()) {
     model.fetch(generation_config);
-    if (model.fetch(weights_file)) return;
-    if (!model.fetch(weights_index)) model.fail_for_lack_of(weights_file);
+    found =
+        std::ranges::find_if(weights_files, [&](const char* file) { return model.fetch(file); });
   }
-  for (const auto& [tensor, file] : read_weight_map(model.snapshot() / weights_index)) {
+  if (found == weights_files.end())
+    model.fail_for_lack_of("model.safetensors or pytorch_model.bin");
+  if (!is_index(*found)) return;
+  for (const auto& [tensor, file] : read_weight_map(model.snapshot() / *found)) {
     if (!model.fetch(file)) model.fail_for_lack_of(file);
   }
 }
@@ -58,8 +62,12 @@ void copy_if_present(const fs::path& from, const fs::path& to, const char* file)
 
 fs::path find_model(const std::string& name, ModelParts parts, const std::string& where) {
   if (is_folder(name)) return name;
-  if (is_file(name))
-    throw InputError("{}: '{}' is a file; name the folder that holds it", where, name);
+  if (is_file(name)) {
+    if (parts == ModelParts::tokenizer || name.ends_with("config.json")) {
+      throw InputError("{}: '{}' is a file; name the folder that holds it", where, name);
+    }
+    return fs::path(name).has_parent_path() ? fs::path(name).parent_path() : ".";
+  }
   if (!HubModel::is_name(name)) throw InputError("{}: there is no folder '{}'", where, name);
 
   HubModel model(name, where);

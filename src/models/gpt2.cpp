@@ -63,7 +63,16 @@ class Gpt2 final : public Decoder {
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
     if (!parameter.starts_with("transformer.")) return {parameter};
     std::vector names{parameter, parameter.substr(parameter.find('.') + 1)};
-    if (tied_ && parameter == "transformer.wte.weight") names.emplace_back("lm_head.weight");
+    if (tied_ && parameter == "transformer.wte.weight") {
+      names.insert(names.end(), {"lm_head.weight", "lm_head.decoder.weight"});
+    }
+    // The first checkpoints keep TensorFlow's names: w and b, and g for a norm's weight.
+    const char old_name = parameter.ends_with(".bias")                  ? 'b'
+                          : parameter.find(".ln_") != std::string::npos ? 'g'
+                                                                        : 'w';
+    for (std::string name : {names[0], names[1]}) {
+      names.push_back(name.erase(name.rfind('.') + 1) + old_name);
+    }
     return names;
   }
 

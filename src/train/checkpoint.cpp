@@ -83,7 +83,7 @@ void Checkpoint::verify(int part, int parts) const {
   }
 }
 
-const SafetensorsReader& Checkpoint::open(int rank) {
+const WeightsReader& Checkpoint::open(int rank) {
   if (!open_files_.contains(rank) && open_files_.size() == most_open_files) open_files_.clear();
   return open_files_.try_emplace(rank, folder_ / rank_file(rank)).first->second;
 }

@@ -5,6 +5,7 @@
 
 #include "comm/agreement.h"
 #include "io/safetensors.h"
+#include "io/weights.h"
 #include "train/run_state.h"
 
 // The checkpoint format; docs/checkpoints.md describes it. Tensors are stored as flat pieces of
@@ -59,11 +60,11 @@ class Checkpoint {
             std::span<float> to);
 
  private:
-  const SafetensorsReader& open(int rank);
+  const WeightsReader& open(int rank);
 
   fs::path folder_;
   Manifest manifest_;
-  std::map<int, SafetensorsReader> open_files_;
+  std::map<int, WeightsReader> open_files_;
 };
 
 // Removes what a failed write left, since the disk may be full. It never throws.

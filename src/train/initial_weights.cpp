@@ -11,7 +11,7 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "core/random.h"
-#include "io/safetensors.h"
+#include "io/weights.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +44,7 @@ std::string some_of(const std::vector<std::string>& names) {
 
 class StoredWeights {
  public:
-  explicit StoredWeights(const ModelSource& source) : source_(source), file_(source.folder) {}
+  explicit StoredWeights(const ModelSource& source) : source_(source), file_(source.weights) {}
 
   void match_all(const std::vector<Parameter>& parameters) {
     std::vector<std::string> fresh;
@@ -111,14 +111,14 @@ class StoredWeights {
         throw InputError("{}: tensor {} has the shape [{}], but the config calls for [{}]", path,
                          name, fmt::join(file_.at(name).shape, ", "), fmt::join(shape, ", "));
       }
-      if (sample(name) != sample(present.front())) {
+      if (file_.sample(name) != file_.sample(present.front())) {
         throw InputError("{}: tensors {} and {} differ, but the config makes them one", path,
                          present.front(), name);
       }
       used_.insert(name);
     }
     names_[parameter.name] = present.front();
-    samples_.add(sample(present.front()));
+    samples_.add(file_.sample(present.front()));
   }
 
   std::vector<double> mean_row(const std::string& name) const {
@@ -133,20 +133,8 @@ class StoredWeights {
     return mean;
   }
 
-  // A digest of both ends, which tells two trained models apart without reading them whole.
-  uint64_t sample(const std::string& name) const {
-    const int64_t count = file_.at(name).count;
-    std::vector<float> values(std::min<int64_t>(count, 1024));
-    Digest digest;
-    for (const int64_t first : {int64_t{0}, count - std::ssize(values)}) {
-      file_.read(name, first, values);
-      digest.add_bytes(values.data(), std::span(values).size_bytes());
-    }
-    return digest.value();
-  }
-
   const ModelSource& source_;
-  SafetensorsReader file_;
+  WeightsReader file_;
   std::map<std::string, std::string> names_;  // each parameter's, in the file
   std::set<std::string> used_;
   Digest samples_;

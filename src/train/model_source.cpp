@@ -98,12 +98,16 @@ ModelSource open(const Deck& deck, const Locations& found) {
   const bool has_tokenizer = !found.tokenizer.empty();
   const auto tokenizer = std::make_shared<LazyTokenizer>(deck, found);
   ModelSource source{.folder = found.folder,
+                     .weights = is_file(deck.model.from) ? deck.model.from : found.folder,
                      .tokenizer_name = found.tokenizer,
                      .tokenizer = [tokenizer]() -> const Tokenizer& { return tokenizer->get(); },
                      .config = ModelConfig::load(found.folder, deck)};
   if (!deck.model.add_tokens.empty() || (has_tokenizer && kind.add_tokens != nullptr)) {
     source.adds_tokens = add_tokens(deck, tokenizer->get());
   }
+  // GPT-2's first configs, DialoGPT's among them, do not say what they describe.
+  if (!source.config.has("model_type") && source.config.has("n_embd"))
+    source.config.set_text("model_type", "gpt2");
   if (found.folder.empty()) {
     if (!source.config.has("model_type")) source.config.set_text("model_type", kind.usual_model);
     if (has_tokenizer) complete_new_config(source.config, source.tokenizer());
@@ -117,13 +121,15 @@ ModelSource open(const Deck& deck, const Locations& found) {
 }
 
 // The weights and the tokenizer, among whatever else lies there.
-std::vector<std::string> files_in(const Locations& found) {
+std::vector<std::string> files_in(const Locations& found, const fs::path& weights) {
   std::set<std::string> files;
+  if (is_file(weights)) files.insert(weights);
   for (const std::string& folder : {found.folder, found.tokenizer}) {
     if (!is_folder(folder)) continue;
     for (const fs::path& path : fs::directory_iterator(folder)) {
       const fs::path type = path.extension();
-      if (type == ".safetensors" || type == ".json" || path.filename() == "merges.txt")
+      if (type == ".safetensors" || path.filename().string().starts_with("pytorch_model") ||
+          type == ".json" || path.filename() == "merges.txt")
         files.insert(path);
     }
   }
@@ -146,7 +152,7 @@ ModelSource ModelSource::find(World& world, const Deck& deck, ModelParts parts) 
   world.together([&] { source = open(deck, found); });
   require_agreement(world, {{"the digest of the model's config.json",
                              Digest().add(source.value().config.to_json()).hex()}});
-  require_same_files(world, files_in(found));
+  require_same_files(world, files_in(found, source.value().weights));
   return std::move(source).value();
 }
 
@@ -159,6 +165,7 @@ CorpusRequest ModelSource::corpus(const Deck& deck, const std::string& split, in
       tokenizer_name == "bytes" || (!tokenizer_name.empty() && has_tokenizer(tokenizer_name));
   return {.where = deck.where("data." + split),
           .sources = split == "train" ? deck.data.train : deck.data.valid,
+          .weights = split == "train" ? deck.data.weights : std::vector<double>{},
           .tokenizer = can_load ? tokenizer : nullptr,
           .tokenizer_name = tokenizer_name,
           .formats = formats,

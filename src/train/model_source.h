@@ -18,8 +18,9 @@ struct ModelSource {
   // What a Hugging Face folder holds besides the weights.
   void save_description(const fs::path& to) const;
 
-  fs::path folder;                              // empty for a new model
-  std::string tokenizer_name;                   // for load_tokenizer; empty if there is none
+  fs::path folder;             // empty for a new model
+  fs::path weights;            // for WeightsReader: the folder, or the file that model.from names
+  std::string tokenizer_name;  // for load_tokenizer; empty if there is none
   std::function<const Tokenizer&()> tokenizer;  // as in TaskSetup
   bool adds_tokens = false;
   int64_t stored_vocabulary = 0;  // if added tokens made the model's larger than its files'

@@ -16,7 +16,8 @@ namespace {
 constexpr int64_t most_hopeless_steps = 5;
 
 Sampler sampler_for(const Deck& deck, const Dataset& data) {
-  return {data.size(), deck.batch.size, static_cast<uint64_t>(deck.train.seed), deck.data.shuffle};
+  return {data.size(), deck.batch.size, static_cast<uint64_t>(deck.train.seed), deck.data.shuffle,
+          data.summary().mixture};
 }
 
 }  // namespace

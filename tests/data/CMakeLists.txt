@@ -1,8 +1,8 @@
-lockstep_test(data SOURCES batches_test.cpp corpus_test.cpp records_test.cpp LINKS lockstep_data)
+lockstep_test(data SOURCES batches_test.cpp corpus_test.cpp records_test.cpp LINKS lockstep_data ZLIB::ZLIB)
 add_test(NAME data_on_3
   COMMAND ${MPIEXEC_EXECUTABLE} -n 3 --oversubscribe --bind-to none --allow-run-as-root
     $<TARGET_FILE:data_test> --gtest_filter=SharedData.* --gtest_brief=1)
 # Open MPI leaks by design.
 set_tests_properties(data data_on_3 PROPERTIES LABELS unit TIMEOUT 300
   ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0")
-lockstep_pytest(shards test_shards.py)
+lockstep_pytest(shards test_shards.py test_mixing.py)

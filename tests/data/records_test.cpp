@@ -1,9 +1,11 @@
 #include <unistd.h>
+#include <zlib.h>
 
 #include "data/record_reader.h"
 #include "data/shard.h"
 #include "io/utf8.h"
 #include "tests/data/fixture.h"
+#include "tests/io/mutations.h"
 
 namespace lockstep {
 namespace {
@@ -230,6 +232,29 @@ TEST_F(Data, StreamsRecordsFromAPipe) {
   EXPECT_THAT(seen, ElementsAre(R"(tsv["a","b"])", R"(tsv["c","d"])"));
 }
 
+TEST_F(Data, RecordReadersSurviveFuzzing) {
+  const std::string array = "[\n" + first + ",\n" + second + "\n]\n";
+  const auto packed = [](const std::string& text) {
+    gzFile file = gzopen("packed", "wb");
+    gzputs(file, text.c_str());
+    gzclose(file);
+    return read_file("packed");
+  };
+  for (const std::string& sound :
+       {first + "\n" + second + "\n", array, as_utf16(array), packed(array),
+        "id\tcontext\treply\r\n1\té\tb\r\n2\tc\td\r\n"s, "a\né\n\nb\nc\n"s}) {
+    for (const bool skip_bad : {false, true}) {
+      fuzz(sound, "damaged", 200, [&] {
+        for_each_record("damaged", turn_formats("", skip_bad),
+                        [](const Format& format, const Record& record) {
+                          Yield yield;
+                          format.convert(record, yield);
+                        });
+      });
+    }
+  }
+}
+
 TEST(Fields, TakeNumbersAsTheyAreSpelled) {
   const Record record =
       Record::of_json("a", R"({"a": "0.5", "b": 2.0, "c": true, "d": "0,5", "e": null})");
@@ -274,8 +299,8 @@ TEST_F(Data, ShardsKeepAllThatAnExampleHolds) {
     ASSERT_EQ(dataset.size(), 2);
     EXPECT_TRUE(dataset.read(0) == questions[0] && dataset.read(1) == questions[1]) << file;
     EXPECT_EQ(dataset.length(0), 6);
-    EXPECT_THAT(dataset.summary(),
-                testing::FieldsAre(2, 7, 5, 6, 3, 3, true, true, testing::_, testing::_));
+    EXPECT_THAT(dataset.summary(), testing::FieldsAre(2, 7, 5, 6, 3, 3, true, true, testing::_,
+                                                      testing::_, testing::_));
   }
   EXPECT_TRUE(read_layout(fixture("version2.h5")).checksum);
 }

@@ -4,6 +4,7 @@
 #include "io/model_config.h"
 #include "io/model_folder.h"
 #include "io/safetensors.h"
+#include "io/weights.h"
 #include "tests/io/scratch.h"
 
 namespace lockstep {
@@ -37,7 +38,7 @@ TEST_F(Safetensors, ReadsAnyRangeOfWhatWasStreamed) {
   writer.append(std::span(values).subspan(7));
   writer.commit();
 
-  const SafetensorsReader reader(".");
+  const WeightsReader reader(".");
   EXPECT_THAT(reader.at("z").shape, ElementsAre(2, 3));
   std::vector<float> got(2);
   reader.read("a", 3, got);
@@ -53,19 +54,18 @@ TEST_F(Safetensors, WidensHalvesFromShards) {
             zeros + '\0' + "\x3e");
   write_raw("2.safetensors", "{" + entry("b", "BF16", "[40000]", 0, 80'000) + "}",
             zeros + "\xc0\x3f");
-  write_file(weights_index, R"({"weight_map": {"h": "1.safetensors", "b": "2.safetensors"}})");
-  const SafetensorsReader reader(".");
+  write_file(weights_files[1], R"({"weight_map": {"h": "1.safetensors", "b": "2.safetensors"}})");
+  const WeightsReader reader(".");
   for (const char* name : {"h", "b"}) {
     std::vector<float> got(39'990, -1);
     reader.read(name, 10, got);
     EXPECT_EQ(got.back(), 1.5f);
     EXPECT_EQ(std::ranges::count(got, 0.0f), got.size() - 1);
   }
-  write_file(weights_index, R"({"weight_map": {"h": "2.safetensors"}})");
-  EXPECT_THAT(error_of([] { SafetensorsReader("."); }),
-              HasSubstr("'h': it is not in 2.safetensors"));
-  write_file(weights_index, R"({"weight_map": {"h": "../1.safetensors"}})");
-  EXPECT_THAT(error_of([] { SafetensorsReader("."); }), HasSubstr("beside the index"));
+  write_file(weights_files[1], R"({"weight_map": {"h": "2.safetensors"}})");
+  EXPECT_THAT(error_of([] { WeightsReader("."); }), HasSubstr("'h': it is not in 2.safetensors"));
+  write_file(weights_files[1], R"({"weight_map": {"h": "../1.safetensors"}})");
+  EXPECT_THAT(error_of([] { WeightsReader("."); }), HasSubstr("beside the index"));
 }
 
 TEST_F(Safetensors, RefusesADamagedFile) {
@@ -84,12 +84,12 @@ TEST_F(Safetensors, RefusesADamagedFile) {
   };
   for (const auto& [header, message] : faults) {
     write_raw("f", "{" + header + "}", "12345678");
-    EXPECT_THAT(error_of([] { SafetensorsReader("f"); }), HasSubstr(message));
+    EXPECT_THAT(error_of([] { WeightsReader("f"); }), HasSubstr(message));
   }
   write_file("f", "version https://git-lfs.github.com/spec/v1\n");
-  EXPECT_THAT(error_of([] { SafetensorsReader("f"); }), HasSubstr("Git LFS pointer"));
+  EXPECT_THAT(error_of([] { WeightsReader("f"); }), HasSubstr("Git LFS pointer"));
   write_file("f", "");
-  EXPECT_EQ(error_of([] { SafetensorsReader("f"); }), "f: the file is empty");
+  EXPECT_EQ(error_of([] { WeightsReader("f"); }), "f: the file is empty");
 }
 
 TEST_F(Config, MergesTheDeckAndNamesWhereAKeyCameFrom) {

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import numpy as np
 import pytest
-from harness import TINY, tiny_deck
+from harness import ROOT, TINY, tiny_deck
 from safetensors.numpy import load_file, save, save_file
 
 NAME = "owner/model"
@@ -118,6 +118,21 @@ def test_rank_0_fetches_fp16_shards_only_when_weights_are_needed(lockstep, hub, 
     save_file(widened, tmp_path / "model.safetensors")
     local = lockstep("eval", *tiny_deck(), "model.from=.", ranks=2)
     assert json.loads(fetched.stdout)["loss"] == json.loads(local.stdout)["loss"]
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_without_safetensors_it_fetches_pytorch_files(lockstep, hub, sharded):
+    file = "part.bin" if sharded else "pytorch_model.bin"
+    hub.files[file] = (ROOT / "tests/fixtures/weights/zip.bin").read_bytes()
+    if sharded:
+        index = {"weight_map": {"whole": file}}
+        hub.files["pytorch_model.bin.index.json"] = json.dumps(index).encode()
+    hub.files["config.json"] = (TINY / "model" / "config.json").read_bytes()
+    for expected in (sorted(hub.files), []):
+        hub.requests.clear()
+        done = lockstep("eval", *tiny_deck(), f"model.from={NAME}", expect=2)
+        assert "wte.weight is missing" in done.stderr  # so the file, another model's, was read
+        assert sorted(name for verb, name, _ in hub.requests if verb == "GET") == expected
 
 
 def test_offline_it_reads_only_what_python_cached(lockstep, hub, tmp_path, monkeypatch):

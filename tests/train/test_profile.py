@@ -45,7 +45,9 @@ def test_a_profile_over_two_ranks(lockstep):
     events = [event for event in read(run, "trace.json")["traceEvents"] if event["ph"] == "X"]
     for rank, seconds in enumerate(profile["ranks"]):
         spans = [event for event in events if event["pid"] == rank and event["cat"] != "step"]
-        assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in zip(spans, spans[1:], strict=False))
+        assert all(
+            a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in zip(spans, spans[1:], strict=False)
+        )
         forward = sum(event["dur"] for event in spans if event["cat"] == "forward")
         assert forward / 2e6 == pytest.approx(seconds["forward"], rel=1e-3)
     assert len(profile["ranks"]) == 2
