@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <numbers>
+#include <algorithm>
 #include <set>
 
 #include "comm/agreement.h"
 #include "core/digest.h"
 #include "core/log.h"
+#include "core/normal.h"
 #include "core/progress.h"
 #include "core/random.h"
 #include "io/weights.h"
@@ -19,15 +19,11 @@ namespace {
 Source random_weights(uint64_t seed, int threads) {
   return [=](const Parameter& parameter, int64_t first, std::span<float> to) {
     const uint64_t key = random_key(seed, Purpose::weights, {Digest().add(parameter.name).value()});
+    constexpr int64_t piece = 4096;
 #pragma omp parallel for num_threads(threads)
-    for (int64_t i = 0; i < std::ssize(to); ++i) {
-      // Box and Muller's transform, with 32 bits for each of its two numbers.
-      const uint64_t bits = draw(key, first + i);
-      const float radius =
-          std::sqrt(-2 * std::log(static_cast<float>((bits >> 32) + 1) * 0x1p-32f));
-      const float turn = static_cast<float>(bits & 0xffffffff) * 0x1p-32f;
-      const float normal = radius * std::cos(2 * std::numbers::pi_v<float> * turn);
-      to[i] = parameter.init.mean + parameter.init.deviation * normal;
+    for (int64_t done = 0; done < std::ssize(to); done += piece) {
+      fill_normal(key, first + done, parameter.init.mean, parameter.init.deviation,
+                  to.subspan(done, std::min(piece, std::ssize(to) - done)));
     }
   };
 }

@@ -2,6 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+#include "core/normal.h"
+
 namespace lockstep {
 namespace {
 
@@ -36,6 +42,22 @@ TEST(Dropout, SitesHeadsAndColumnsAreIndependent) {
   EXPECT_NEAR(agreement(0, 1, 0), 0.5, 0.004);
   EXPECT_NEAR(agreement(0, 0, 1), 0.5, 0.004);
   EXPECT_NEAR(agreement(0, 0, 2), 0.5, 0.004);
+}
+
+TEST(Normal, IsBoxAndMullersTransformOfTheDraws) {
+  constexpr int64_t key = 5, first = 7;
+  std::vector<float> values(100'003);
+  fill_normal(key, first, 1, 2, values);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const uint64_t bits = draw(key, first + i);
+    const double radius = std::sqrt(-2 * std::log((static_cast<float>(bits >> 32) + 1) * 0x1p-32));
+    const double angle = 2 * std::numbers::pi * static_cast<uint32_t>(bits) * 0x1p-32;
+    ASSERT_NEAR(values[i], 1 + 2 * radius * std::cos(angle), 1e-5) << i;
+  }
+  // A rank's slice may start anywhere, in the vector loop or in its tail.
+  std::vector<float> slice(3);
+  fill_normal(key, first + 1001, 1, 2, slice);
+  EXPECT_EQ(slice, std::vector(&values[1001], &values[1004]));
 }
 
 }  // namespace
