@@ -87,24 +87,40 @@ class AttentionTask {
     store_tile(by_row(tiles_.q), query_part(all), scale);
   }
 
-  // Calls body(key - first, entry) with the entry of the bias that each key has for this query.
-  template <class Body>
-  void each_bias_entry(int64_t query, int64_t first, int64_t count, const Body& body) const {
-    const int64_t reach = k_.reach();
-    const int64_t distance = first - (position_ + query);
-    for (int64_t j = 0; j < count; ++j) body(j, std::clamp(distance + j, -reach, reach) + reach);
+  // How `count` keys from `first` on meet a query's bias: those before `begin` share its first
+  // entry, those from `end` on share its last, and key j between them has entry j + shift.
+  struct BiasRun {
+    int64_t begin;
+    int64_t end;
+    int64_t shift;
+  };
+  BiasRun bias_run(int64_t query, int64_t first, int64_t count) const {
+    const int64_t shift = first - (position_ + query) + reach_;
+    return {std::clamp<int64_t>(-shift, 0, count),
+            std::clamp<int64_t>(2 * reach_ + 1 - shift, 0, count), shift};
+  }
+
+  // A query's bias lies along the keys, so it is copied that way and then transposed.
+  void load_bias(int64_t first, int64_t count, Tile scores) const {
+    HWY_ALIGN float room[tile_queries * tile_keys];
+    const Tile by_key{room, tile_keys};
+    for (int64_t i = 0; i < rows_; ++i) {
+      const int64_t row = k_.bias.rows == 1 ? 0 : row_ + i;
+      const auto* bias = static_cast<float*>(k_.bias.at(row, head_ * (2 * reach_ + 1)));
+      const auto [begin, end, shift] = bias_run(i, first, count);
+      fill_row(by_key.at(i), 0, begin, bias[0]);
+      if (begin < end) std::copy(bias + (begin + shift), bias + (end + shift), by_key.at(i, begin));
+      fill_row(by_key.at(i), end, round_up(count, 4), bias[2 * reach_]);
+    }
+    std::fill(by_key.at(rows_), by_key.at(tile_queries), 0.0f);
+    transpose(by_key, scores, tile_queries, count);
   }
 
   // scores [count, queries] for the keys from `first` on: -infinity where a key is hidden.
   void compute_scores(int64_t first, int64_t count, Tile scores) const {
+    if (k_.bias) load_bias(first, count, scores);
     multiply(by_row(tiles_.k).from(first), by_query(tiles_.q_t), scores, count, rows_, k_.head_size,
-             Result::overwrite);
-    for (int64_t i = 0; i < rows_ && k_.bias; ++i) {
-      const int64_t row = k_.bias.rows == 1 ? 0 : row_ + i;
-      const auto* bias = static_cast<float*>(k_.bias.at(row, head_ * (2 * k_.reach() + 1)));
-      each_bias_entry(i, first, count,
-                      [&](int64_t j, int64_t entry) { *scores.at(j, i) += bias[entry]; });
-    }
+             k_.bias ? Result::add : Result::overwrite);
     for (int64_t key = std::max({first, position_ + 1, prefix_}); key < first + count; ++key) {
       std::fill_n(scores.at(key - first), std::min(key - position_, rows_), -infinity);
     }
@@ -131,6 +147,7 @@ class AttentionTask {
   const kernels::Attention& k_;
   const AttentionTiles tiles_;
   const int64_t key_head_;
+  const int64_t reach_ = k_.reach();
   int64_t first_query_ = 0;
   int64_t queries_ = 0;
   int64_t first_key_ = 0;

@@ -43,7 +43,7 @@ class BackwardTask : AttentionTask {
           sum_over(0, k_.head_size, [&](Columns at) LOOP_BODY { return out[at] * grad_out[at]; });
       // A query that sees no key has only scores of -infinity, and they must not become NaN.
       shifts_[i] = log_sum_exp(i) == -infinity ? 0 : log_sum_exp(i);
-      if (k_.bias) std::fill_n(grad_bias(i), 2 * k_.reach() + 1, 0.0f);
+      if (k_.bias) std::fill_n(grad_bias(i), 2 * reach_ + 1, 0.0f);
     }
   }
 
@@ -69,10 +69,23 @@ class BackwardTask : AttentionTask {
              rows_, Result::add);
     multiply(by_row(tiles_.k).from(first).transposed(), grad_scores, by_query(tiles_.sums_t),
              k_.head_size, rows_, count, Result::add);
-    for (int64_t i = 0; i < rows_ && k_.bias; ++i) {
+    if (k_.bias) add_to_bias(first, count);
+  }
+
+  void add_to_bias(int64_t first, int64_t count) const {
+    HWY_ALIGN float room[tile_queries * tile_keys];
+    const Tile by_key{room, tile_keys};
+    transpose(by_query(tiles_.grad_scores), by_key, count, rows_);
+    for (int64_t i = 0; i < rows_; ++i) {
+      const Row terms(by_key.at(i));
+      const auto term = [&](Columns at) LOOP_BODY { return terms[at]; };
       float* sums = grad_bias(i);
-      each_bias_entry(i, first, count,
-                      [&](int64_t j, int64_t entry) { sums[entry] += *grad_scores.at(j, i); });
+      const BiasRun run = bias_run(i, first, count);
+      sums[0] += sum_over(0, run.begin, term);
+      each_vector(run.begin, run.end, [&](Columns at) LOOP_BODY {
+        Row(sums).add({at.first + run.shift, at.count}, terms[at]);
+      });
+      sums[2 * reach_] += sum_over(run.end, count, term);
     }
   }
 

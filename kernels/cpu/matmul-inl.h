@@ -1,6 +1,8 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
@@ -37,6 +39,7 @@ class Product {
  private:
   static constexpr int64_t panel = 2 * lanes;  // columns of b that are packed side by side
   static constexpr int64_t strip = 32;         // stored rows that are packed at once
+  static constexpr int64_t task_rows = 48;
   static constexpr int64_t a_pitch = MatmulBlocks::a_pitch;
 
   // The first of the fewest even shares of `left` that are at most `most`.
@@ -44,15 +47,21 @@ class Product {
     return std::min(left, round_up(ceil_div(left, ceil_div(left, most)), multiple));
   }
 
-  // Widens a strip's transpose into `to`.
-  static void pack_transposed(const Tensor& from, Tile to) {
-    constexpr int64_t piece = 128;
+  // Widens the transpose of a strip of rows into `to`, and meanwhile asks for the next strip.
+  static void pack_transposed(const Tensor& all, int64_t first, int64_t height, Tile to) {
+    constexpr int64_t piece = 32;
     HWY_ALIGN float room[strip * piece];
-    const Tile widened{room, piece};
-    std::fill(widened.at(from.rows), widened.at(round_up(from.rows, 4)), 0.0f);
+    const Tensor from = all.slice_rows(first, std::min(height, all.rows - first));
     for (int64_t col = 0; col < from.cols; col += piece) {
       const int64_t cols = std::min(piece, from.cols - col);
-      load_tile(from.slice_cols(col, cols), widened);
+      prefetch_rows(all.slice_cols(col, cols), first + height, height);
+      Tile widened{room, piece};
+      if (from.dtype == DType::f32 && from.rows % lanes == 0 && cols % 4 == 0) {
+        widened = {from.as<float>() + col, from.stride};
+      } else {
+        load_tile(from.slice_cols(col, cols), widened);
+        std::fill(widened.at(from.rows), widened.at(round_up(from.rows, lanes)), 0.0f);
+      }
       transpose(widened, to.from(col), from.rows, cols);
     }
   }
@@ -67,7 +76,7 @@ class Product {
     team_.each_range(a.rows, std::max(strip, rows_per_task), [&](int64_t first, int64_t count) {
       for (int64_t row = first; row < first + count; row += k_.transpose_a ? strip : 1) {
         if (k_.transpose_a) {
-          pack_transposed(a.slice_rows(row, std::min(strip, a.rows - row)), packed.from(0, row));
+          pack_transposed(a, row, strip, packed.from(0, row));
         } else {
           prefetch_rows(a, row + 4);
           copy_row(Row(a, row), Row(packed.at(row)), 0, terms_);
@@ -88,7 +97,7 @@ class Product {
     if (k_.transpose_b) {
       const Tensor b = k_.b.slice_rows(first, cols).slice_cols(term_, terms_);
       for (int64_t col = 0; col < cols; col += panel) {
-        pack_transposed(b.slice_rows(col, std::min(panel, cols - col)), b_panel(packed, col));
+        pack_transposed(b, col, panel, b_panel(packed, col));
       }
       return;
     }
@@ -103,26 +112,29 @@ class Product {
     }
   }
 
-  // Cuts the block into tasks: by columns, and by rows too if threads would be left idle.
+  // Cuts the block into columns, and those into short tasks. A thread packs a column's part of b
+  // when it comes to it, so one that has finished its own columns can help with another's.
   void add_terms() const {
-    const int64_t threads = std::clamp<int64_t>(rows_ * cols_ * terms_ >> 20, 1, team_.threads());
-    int64_t across = ceil_div(cols_, MatmulBlocks::task_cols);
-    // The same number for each thread, unless that makes them too narrow to repay reading a.
-    across = std::min(round_up(across, threads), std::max(across, cols_ / 96));
+    const int64_t work = std::max(rows_, panel) * cols_ * terms_;  // packing counts as some rows
+    const int64_t threads = std::clamp<int64_t>(work >> 20, 1, team_.threads());
+    // One for each thread, unless that makes them too narrow to repay reading a.
+    const int64_t across =
+        std::max(ceil_div(cols_, MatmulBlocks::task_cols), std::min(threads, cols_ / 96));
     const int64_t cols = round_up(ceil_div(cols_, across), panel);
-    across = ceil_div(cols_, cols);
-    const int64_t rows = round_up(ceil_div(rows_, ceil_div(threads, across)), block_rows);
-    team_.each_task(across * ceil_div(rows_, rows), [&](int64_t task, int thread) {
-      const int64_t row = task / across * rows, col = task % across * cols;
-      multiply_part(row, std::min(rows, rows_ - row), col, std::min(cols, cols_ - col),
-                    blocks_.b_of(thread));
+    const int64_t rows = threads == 1 ? rows_ : task_rows;
+    const int64_t down = ceil_div(rows_, rows);
+    std::vector<int64_t> packed_col(team_.threads(), -1);
+    team_.each_task(ceil_div(cols_, cols) * down, [&](int64_t task, int thread) {
+      const int64_t row = task % down * rows, col = task / down * cols;
+      const int64_t width = std::min(cols, cols_ - col);
+      if (std::exchange(packed_col[thread], col) != col)
+        pack_b(col_ + col, width, blocks_.b_of(thread));
+      multiply_part(row, std::min(rows, rows_ - row), col, width, blocks_.b_of(thread));
     });
   }
 
   void multiply_part(int64_t first_row, int64_t rows, int64_t first_col, int64_t cols,
                      float* packed_b) const {
-    pack_b(col_ + first_col, cols, packed_b);
-
     // Sums wait in fp32 between blocks of terms, so a 16-bit output is rounded once.
     const Tensor out = k_.out.slice_rows(row_, rows_).slice_cols(col_, cols_);
     const Tensor sums =

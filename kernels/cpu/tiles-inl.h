@@ -23,8 +23,8 @@ struct Tile {
 enum class Result { overwrite, add };
 
 // The rows of c that are summed in registers at once, two vectors wide: 12 of AVX2's 16 registers,
-// or 24 of AVX-512's 32.
-inline constexpr int64_t block_rows = HWY_TARGET == HWY_AVX3 ? 12 : 6;
+// or 24 of the 32 that AVX-512 and NEON have.
+inline constexpr int64_t block_rows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 12 : 6;
 
 template <int rows>
 HWY_INLINE void multiply_block(Tile a, Tile b, Tile c, int64_t depth, Result result) {
@@ -82,6 +82,12 @@ HWY_INLINE void prefetch_rows(const Tensor& tensor, int64_t first, int64_t count
   }
 }
 
+// GCC does not vectorise std::fill at -O2, except with zeros.
+HWY_INLINE void fill_row(float* row, int64_t first, int64_t end, float value) {
+  for (; first + lanes <= end; first += lanes) hn::StoreU(splat(value), f32s, row + first);
+  for (; first < end; ++first) row[first] = value;
+}
+
 // Widens a tensor into a tile's leading rows, times `scale`, and pads them with zeros.
 inline void load_tile(const Tensor& from, Tile to, float scale = 1) {
   for (int64_t row = 0; row < from.rows; ++row) {
@@ -100,25 +106,38 @@ inline void store_tile(Tile from, const Tensor& to, float scale = 1) {
   }
 }
 
-// to [cols, rows] = the transpose of from [rows, cols], in blocks of up to 4 by 4.
+#if HWY_TARGET != HWY_SCALAR
+// Four neighbours from each of the rows 0, 4, 8 ..., side by side.
+template <class D>
+HWY_INLINE hn::Vec<D> load_fours(D d, Tile from) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from.data);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_fours(half, from.from(hn::Lanes(half))), load_fours(half, from));
+  }
+}
+#endif
+
+// to [cols, rows] = the transpose of from [rows, cols]. It rounds the rows up to whole vectors, and
+// the columns to fours.
 inline void transpose(Tile from, Tile to, int64_t rows, int64_t cols) {
 #if HWY_TARGET == HWY_SCALAR
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t col = 0; col < cols; ++col) *to.at(col, row) = *from.at(row, col);
   }
 #else
-  const hn::FixedTag<float, 4> four;
-  for (int64_t row = 0; row < rows; row += 4) {
-    for (int64_t col = 0; col < cols; col += 4) {
-      const auto load = [&](int i) LOOP_BODY { return hn::LoadU(four, from.at(row + i) + col); };
-      const auto low_02 = hn::InterleaveLower(four, load(0), load(2));
-      const auto low_13 = hn::InterleaveLower(four, load(1), load(3));
-      const auto high_02 = hn::InterleaveUpper(four, load(0), load(2));
-      const auto high_13 = hn::InterleaveUpper(four, load(1), load(3));
-      hn::StoreU(hn::InterleaveLower(four, low_02, low_13), four, to.at(col) + row);
-      hn::StoreU(hn::InterleaveUpper(four, low_02, low_13), four, to.at(col + 1) + row);
-      hn::StoreU(hn::InterleaveLower(four, high_02, high_13), four, to.at(col + 2) + row);
-      hn::StoreU(hn::InterleaveUpper(four, high_02, high_13), four, to.at(col + 3) + row);
+  for (int64_t col = 0; col < cols; col += 4) {
+    for (int64_t row = 0; row < rows; row += lanes) {
+      const auto load = [&](int i) LOOP_BODY { return load_fours(f32s, from.from(row + i, col)); };
+      const Floats low_02 = hn::InterleaveLower(f32s, load(0), load(2));
+      const Floats low_13 = hn::InterleaveLower(f32s, load(1), load(3));
+      const Floats high_02 = hn::InterleaveUpper(f32s, load(0), load(2));
+      const Floats high_13 = hn::InterleaveUpper(f32s, load(1), load(3));
+      hn::StoreU(hn::InterleaveLower(f32s, low_02, low_13), f32s, to.at(col) + row);
+      hn::StoreU(hn::InterleaveUpper(f32s, low_02, low_13), f32s, to.at(col + 1) + row);
+      hn::StoreU(hn::InterleaveLower(f32s, high_02, high_13), f32s, to.at(col + 2) + row);
+      hn::StoreU(hn::InterleaveUpper(f32s, high_02, high_13), f32s, to.at(col + 3) + row);
     }
   }
 #endif

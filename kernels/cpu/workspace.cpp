@@ -38,7 +38,7 @@ AttentionTiles::AttentionTiles(const kernels::Attention& attention, Pass pass, f
       {&q, tile},
       {&q_t, tile},
       {&sums_t, tile},
-      {&scores, (backward ? keys : attention.longest_key) * queries},
+      {&scores, (backward ? keys : round_up(attention.longest_key, 4)) * queries},
       {&grad_k, backward ? all_keys : 0},
       {&grad_v, backward ? all_keys : 0},
       {&grad_out, backward ? tile : 0},

@@ -45,6 +45,15 @@ void check_large_products(Device& device, DType dtype) {
       EXPECT_TRUE(cpu::OneDnn::suits(product));
       rig.check(product);
     }
+    // With a scale, and each way of adding.
+    for (Matmul product : training_products(rig, dtype, layer)) {
+      product.bias = {};
+      product.scale = 0.3f;
+      product.keep = -1.5f;
+      if (!product.accumulate)
+        product.addend = rig.normal(product.out.dtype, product.out.rows, product.out.cols);
+      rig.check(product);
+    }
   }
 }
 
