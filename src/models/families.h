@@ -6,5 +6,6 @@ namespace lockstep {
 
 std::unique_ptr<Model> make_bert(ConfigReader& config);
 std::unique_ptr<Model> make_gpt2(ConfigReader& config);
+std::unique_ptr<Model> make_xlnet(ConfigReader& config);
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@ std::unique_ptr<Model> make_model(ConfigReader& config) {
       {"gpt2", make_gpt2},
       {"roberta", make_bert},
       {"xlm-roberta", make_bert},
+      {"xlnet", make_xlnet},
   };
   const std::string type = config.model_type();
   if (families.contains(type)) return families.at(type)(config);
