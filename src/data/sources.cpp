@@ -66,6 +66,8 @@ Files matches_of(const std::string& source, const std::string& where) {
   return matches;
 }
 
+}  // namespace
+
 Files list_files(const std::vector<std::string>& sources, const std::string& where) {
   if (sources.empty()) throw InputError("{}: missing; name a file, a folder or a glob", where);
   Files files;
@@ -83,8 +85,6 @@ Files list_files(const std::vector<std::string>& sources, const std::string& whe
   }
   return files;
 }
-
-}  // namespace
 
 bool is_shard(const fs::path& file) {
   const std::string extension = lower_case(file.extension().string());

@@ -12,7 +12,9 @@ namespace lockstep {
 bool is_shard(const fs::path& file);
 
 // The files of a list of files, folders and globs: at least one, and all shards or all raw. Each
-// entry's files are sorted by name. Collective: rank 0 looks, so that all ranks get the same list.
+// entry's files are sorted by name.
+std::vector<fs::path> list_files(const std::vector<std::string>& sources, const std::string& where);
+// Collective: rank 0 looks, so that all ranks get the same list.
 std::vector<fs::path> find_files(World& world, const std::vector<std::string>& sources,
                                  const std::string& where);
 

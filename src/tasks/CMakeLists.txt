@@ -1,6 +1,9 @@
 lockstep_library(tasks
   SOURCES
     causal_lm.cpp
+    dialogue.cpp
+    dialogue_formats.cpp
+    dialogue_layouts.cpp
     documents.cpp
     encoder_task.cpp
     extractive.cpp
@@ -10,4 +13,5 @@ lockstep_library(tasks
     packing.cpp
     sampling.cpp
     task.cpp
+    two_streams.cpp
   PUBLIC lockstep_models lockstep_data lockstep_text)

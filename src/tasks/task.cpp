@@ -9,6 +9,7 @@ namespace lockstep {
 const TaskKind& task_kind(const Deck& deck) {
   static const std::vector<TaskKind> kinds{
       {"causal_lm", make_causal_lm, "gpt2"},
+      {"dialogue", make_dialogue, "gpt2", HeadKind::words, add_dialogue_tokens},
       {"masked_lm", make_masked_lm, "bert", HeadKind::words, add_mask_token},
       {"extractive", make_extractive, "bert", HeadKind::scores},
   };

@@ -5,7 +5,7 @@ import math
 import shutil
 
 import pytest
-from harness import ROOT, TINY, Program, tiny_deck
+from harness import TINY, Program, tiny_deck
 from safetensors.numpy import load_file, save_file
 
 SENTENCE = "ranks that march in step never wait. "
@@ -120,11 +120,6 @@ def test_a_head_that_contradicts_the_config_is_refused(lockstep):
 
 def test_unused_tensors_are_named(lockstep):
     assert "no use for transformer.h.1." in lockstep.train("model.config={n_layer: 1}").stderr
-
-
-@pytest.mark.parametrize("deck", sorted((ROOT / "inputs").glob("*.yaml")), ids=lambda d: d.stem)
-def test_the_example_decks_plan(lockstep, deck):
-    assert json.loads(lockstep("plan", deck, "device=cuda", "--json").stdout)["fits"]
 
 
 def test_help_has_an_example_for_each_command(lockstep):

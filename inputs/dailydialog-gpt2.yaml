@@ -1,0 +1,28 @@
+# GPT-2 124M learns to reply on DailyDialog (Li et al., 2017), with the settings of
+# bme-chatbots/dialogue-generation:
+#
+#   lockstep train inputs/dailydialog-gpt2.yaml data.train=train.json data.valid=valid.json
+#   lockstep predict inputs/dailydialog-gpt2.yaml model.from=runs/dailydialog-gpt2/model
+task: dialogue
+model:
+  from: openai-community/gpt2
+data:
+  train: null               # dialogue JSON lines, __eou__ text, or a turn on each line
+  valid: null
+  max_length: 243           # three turns, and three tokens around them
+dialogue: {layout: roles, history: 2, turn_length: 80}
+batch:
+  size: 64                  # the original's 32 on one GPU, accumulated twice
+optimizer: {name: adamw, lr: 1.0e-5, eps: 1.0e-6, weight_decay: 0.01, clip: null}
+# The original counts micro-batches. For its curve exactly, take lr 7.07e-6 and 8000 steps.
+schedule: {name: noam, warmup_steps: 16000}
+train:
+  epochs: 25
+  seed: 1111
+  eval_every: 2000          # about an epoch of DailyDialog
+  save_every: 2000
+  patience: 5
+  keep_best: true
+loss_scale: {initial: 65536, window: 2000}
+memory: {recompute: block}
+predict: {top_k: 100, max_tokens: 80}   # or top_k=0 top_p=0.9

@@ -1,0 +1,58 @@
+"""The decks in inputs/, and the keys that the guide to migrating names."""
+
+import json
+import re
+
+import pytest
+from harness import ROOT
+
+BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
+# The shapes of the published models, so that planning needs no download.
+PUBLISHED = {
+    "FacebookAI/xlm-roberta-base": BASE
+    | {"model_type": "xlm-roberta", "vocab_size": 250002, "max_position_embeddings": 514},
+    "HuggingFaceTB/SmolLM2-135M-Instruct": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "tie_word_embeddings": True,
+    },
+    "google-bert/bert-base-uncased": BASE | {"model_type": "bert"},
+    "google-t5/t5-base": {
+        "model_type": "t5",
+        "d_model": 768,
+        "d_ff": 3072,
+        "num_layers": 12,
+        "num_heads": 12,
+    },
+    "microsoft/DialoGPT-large": {"model_type": "gpt2", "n_embd": 1280, "n_layer": 36, "n_head": 20},
+    "openai-community/gpt2": {"model_type": "gpt2"},
+    "xlnet/xlnet-base-cased": BASE | {"model_type": "xlnet", "d_inner": 3072},
+}
+
+
+@pytest.mark.parametrize("deck", sorted((ROOT / "inputs").glob("*.yaml")), ids=lambda d: d.stem)
+def test_every_deck_plans(lockstep, deck):
+    overrides = ["device=cuda", "model.tokenizer=bytes"]
+    if published := re.search(r"^  from: (\S+)", deck.read_text(), re.MULTILINE):
+        (lockstep.folder / "config.json").write_text(json.dumps(PUBLISHED[published[1]]))
+        overrides.append("model.from=.")
+    assert json.loads(lockstep("plan", deck, *overrides, "--json").stdout)["fits"]
+
+
+def test_migrating_names_only_keys_and_decks_that_exist():
+    """The table in decks.md is held to the program's by io/deck_test.cpp."""
+    keys = set(re.findall(r"^\| `([a-z_.]+)`", (ROOT / "docs" / "decks.md").read_text(), re.M))
+    guide = (ROOT / "docs" / "migrating.md").read_text()
+    named = {
+        ".".join(word.split(".")[:2])
+        for word in re.findall(r"`([a-z_]+\.[a-z_.]+)[`=]", guide)
+        if not word.endswith((".json", ".jsonl", ".py"))
+    }
+    assert len(named) > 30 and named <= keys, named - keys
+    decks = re.findall(r"`([\w-]+\.yaml)`", guide)
+    assert decks and all((ROOT / "inputs" / deck).exists() for deck in decks)
