@@ -11,6 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr int sampled_records = 16;
+constexpr int64_t most_lines_in_first_paragraph = 500;
 constexpr std::string_view blanks = " \t\r\n";
 
 std::string_view trimmed(std::string_view text) {
@@ -18,10 +19,14 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
-bool has_json_name(const fs::path& file) {
-  std::string name = lower_case(file.filename().string());
+bool has_extension(const std::string& file, std::initializer_list<std::string_view> extensions) {
+  std::string name = lower_case(file);
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
-  return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
+  return std::ranges::any_of(extensions, [&](std::string_view end) { return name.ends_with(end); });
+}
+
+bool has_json_name(const std::string& file) {
+  return has_extension(file, {".jsonl", ".ndjson", ".json"});
 }
 
 // The first two lines that are not blank, or the first two parts of a long one.
@@ -108,13 +113,30 @@ void find_header(const TextFile& file, const Format& format, Reading& reading) {
                        file.name, title_line, raw.line);
     }
     reading.header_line = raw.line;
-    for (const int16_t column : columns) reading.columns.at(reading.column_count++) = column;
+    for (const int16_t column : columns) reading.table.columns.at(reading.table.count++) = column;
   });
+}
+
+bool is_all_quoted(const TextFile& file, const Reading& reading) {
+  bool all = true;
+  sample(file, reading, [&](const RawRecord& raw) { all = all && has_quoted_cells(raw.text); });
+  return all;
+}
+
+bool lacks_paragraphs(const TextFile& file) {
+  LineReader reader(file);
+  int64_t lines = 0;
+  for (std::string_view part = reader.next_part(); !part.empty(); part = reader.next_part()) {
+    if (is_blank(part) && lines > 0) break;
+    if (!is_blank(part) && ++lines > most_lines_in_first_paragraph) return true;
+  }
+  return false;
 }
 
 Reading reading_as(size_t index, const Format& format, const TextFile& file,
                    const Opening& opening) {
   Reading reading{index, splitting_of(format.framing, opening)};
+  if (format.framing == Framing::row) reading.table.is_all_quoted = is_all_quoted(file, reading);
   if (!format.headings.empty()) find_header(file, format, reading);
   return reading;
 }
@@ -155,10 +177,29 @@ size_t forced_format(const Formats& formats) {
                    excerpt(formats.forced), list_of(formats.offered));
 }
 
+// The first format that recognises half of the first records. Failing that, one whose own errors
+// will say more than a list of formats would.
+std::optional<Reading> best_fit(const TextFile& file, const std::vector<Format>& offered,
+                                const Opening& opening,
+                                const std::function<bool(const Format&)>& is_candidate) {
+  std::optional<Reading> doubtful;
+  for (size_t i = 0; i < offered.size(); ++i) {
+    if (!is_candidate(offered[i])) continue;
+    const Reading reading = reading_as(i, offered[i], file, opening);
+    if (reading.splitting == Splitting::paragraphs && lacks_paragraphs(file)) continue;
+    if (reading.splitting == Splitting::text || !offered[i].recognises) return reading;
+    const Fit fit = fit_of(offered[i], file, reading);
+    if (2 * fit.recognised >= fit.records) return reading;
+    const bool is_broken = fit.unreadable == fit.records && has_json_name(file.name);
+    if (!doubtful && (fit.recognised > 0 || is_broken)) doubtful = reading;
+  }
+  return doubtful;
+}
+
 }  // namespace
 
 Record Reading::parse(RawRecord raw, const std::string& file) const {
-  return lockstep::parse(std::move(raw), file, splitting, std::span(columns).first(column_count));
+  return lockstep::parse(std::move(raw), file, splitting, table);
 }
 
 Reading recognise(const TextFile& file, const Formats& formats) {
@@ -168,17 +209,22 @@ Reading recognise(const TextFile& file, const Formats& formats) {
   if (!formats.forced.empty()) return as(forced_format(formats));
 
   const bool is_json = has_json_name(file.name) || opening.looks_like_json();
-  std::optional<Reading> doubtful;  // its own errors say more than a list of formats would
-  for (size_t i = 0; i < offered.size(); ++i) {
-    if (is_json != (offered[i].framing == Framing::json)) continue;
-    const Reading reading = as(i);
-    if (reading.splitting == Splitting::text || !offered[i].recognises) return reading;
-    const Fit fit = fit_of(offered[i], file, reading);
-    if (2 * fit.recognised >= fit.records) return reading;
-    const bool is_broken = fit.unreadable == fit.records && has_json_name(file.name);
-    if (!doubtful && (fit.recognised > 0 || is_broken)) doubtful = reading;
+  if (!is_json && opening.second.starts_with("{\"")) {
+    // JSON lines under a title, which is then reported instead of being learned with them.
+    const auto titled = best_fit(file, offered, opening, [](const Format& format) {
+      return format.framing == Framing::json && format.recognises;
+    });
+    if (titled) return *titled;
   }
-  if (doubtful) return *doubtful;
+  // A table with commas or semicolons would pass for any kind of text.
+  const bool is_table = has_extension(file.name, {".tsv", ".csv"}) &&
+                        std::ranges::count(offered, Framing::row, &Format::framing) > 0;
+  const auto found = best_fit(file, offered, opening, [&](const Format& format) {
+    if (is_json || format.framing == Framing::json)
+      return is_json && format.framing == Framing::json;
+    return !is_table || format.framing == Framing::row;
+  });
+  if (found) return *found;
 
   const auto text = std::ranges::find(offered, Framing::text, &Format::framing);
   if (text != offered.end() && !has_json_name(file.name)) {

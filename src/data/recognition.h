@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "data/format.h"
 #include "data/record_reader.h"
 
@@ -11,9 +9,8 @@ namespace lockstep {
 struct Reading {
   size_t format = 0;  // among those offered
   Splitting splitting = Splitting::text;
-  int64_t header_line = 0;           // or 0 if there is none
-  std::array<int16_t, 8> columns{};  // where the header has the format's columns
-  size_t column_count = 0;
+  int64_t header_line = 0;  // or 0 if there is none
+  Table table;
 
   bool is_record(const RawRecord& raw) const {
     return !raw.text.empty() && raw.line != header_line;

@@ -1,6 +1,8 @@
 #include "data/record_reader.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 #include "core/error.h"
 #include "io/utf8.h"
@@ -51,15 +53,32 @@ std::vector<std::string> split_at(char mark, std::string_view text) {
   return parts;
 }
 
-std::vector<std::string> cells_of(std::string_view row, std::span<const int16_t> columns,
+// What "a ""b""" stands for, if the cell has that form.
+std::optional<std::string> unquoted(std::string_view cell) {
+  if (cell.size() < 2 || !cell.starts_with('"') || !cell.ends_with('"')) return {};
+  cell = cell.substr(1, cell.size() - 2);
+  std::string text;
+  for (size_t at = 0; at < cell.size(); ++at) {
+    if (cell[at] == '"' && cell.substr(++at, 1) != "\"") return {};
+    text += cell[at];
+  }
+  return text;
+}
+
+std::vector<std::string> cells_of(std::string_view row, const Table& table,
                                   const std::string& where) {
   std::vector<std::string> cells = split_at('\t', row);
-  if (columns.empty()) {
+  for (std::string& cell : cells) {
+    std::optional<std::string> text = unquoted(cell);
+    if (text && (table.is_all_quoted || text->find('"') != std::string::npos))
+      cell = std::move(*text);
+  }
+  if (table.count == 0) {
     while (!cells.empty() && is_blank(cells.back())) cells.pop_back();  // spreadsheets pad rows
     return cells;
   }
   std::vector<std::string> picked;
-  for (const int16_t column : columns) {
+  for (const int16_t column : std::span(table.columns).first(table.count)) {
     if (column >= std::ssize(cells)) {
       throw InputError("{}: column {}: missing, though the header names it", where, column + 1);
     }
@@ -69,6 +88,11 @@ std::vector<std::string> cells_of(std::string_view row, std::span<const int16_t>
 }
 
 }  // namespace
+
+bool has_quoted_cells(std::string_view row) {
+  return std::ranges::all_of(split_at('\t', row),
+                             [](const std::string& cell) { return unquoted(cell).has_value(); });
+}
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
@@ -175,8 +199,7 @@ bool RecordReader::next(RawRecord& record) {
   return true;
 }
 
-Record parse(RawRecord raw, const std::string& file, Splitting splitting,
-             std::span<const int16_t> columns) {
+Record parse(RawRecord raw, const std::string& file, Splitting splitting, const Table& table) {
   std::string where = fmt::format("{}: line {}", file, raw.line);
   if (raw.number > 0) where += fmt::format(" (record {})", raw.number);
   if (const size_t valid = valid_utf8_length(raw.text); valid < raw.text.size()) {
@@ -187,8 +210,7 @@ Record parse(RawRecord raw, const std::string& file, Splitting splitting,
     case Splitting::lines: return Record::of_text(std::move(where), std::move(raw.text));
     case Splitting::paragraphs:
       return Record::of_list(std::move(where), "its line", split_at('\n', raw.text));
-    case Splitting::rows:
-      return Record::of_list(where, "column", cells_of(raw.text, columns, where));
+    case Splitting::rows: return Record::of_list(where, "column", cells_of(raw.text, table, where));
     case Splitting::json_lines:
     case Splitting::json_document: break;
   }

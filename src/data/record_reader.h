@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <array>
 
 #include "core/digest.h"
 #include "data/record.h"
@@ -60,9 +60,18 @@ class RecordReader {
   Passed passed_;
 };
 
-// `columns` picks and orders a row's cells; without it, all are kept.
-Record parse(RawRecord raw, const std::string& file, Splitting splitting,
-             std::span<const int16_t> columns = {});
+// How rows become cells.
+struct Table {
+  // Those that a header has picked, in their order. With none, all are kept.
+  std::array<int16_t, 8> columns{};
+  size_t count = 0;
+  // Otherwise quotes are text, except around a cell with doubled ones, which only a writer of
+  // tables leaves.
+  bool is_all_quoted = false;
+};
+bool has_quoted_cells(std::string_view row);  // all of them
+
+Record parse(RawRecord raw, const std::string& file, Splitting splitting, const Table& table);
 
 bool is_blank(std::string_view text);
 

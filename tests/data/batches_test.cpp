@@ -48,7 +48,7 @@ TEST(Sampler, TheOrderFollowsSeedAndEpochOnly) {
 }
 
 TEST(Sampler, AMixtureKeepsItsSharesAndPassesOverEachSetWhole) {
-  const std::vector<Ingredient> mixture{{5, 0.7}, {100, 0.001}, {31, 2}, {64, 0.299}};
+  const std::vector<Ingredient> mixture{{5, 700}, {100, 1}, {31, 2000}, {64, 299}};
   const Numbers firsts{0, 5, 105, 136, 200};
   std::vector<Numbers> seen(mixture.size());
   int64_t places = 0;
@@ -61,7 +61,7 @@ TEST(Sampler, AMixtureKeepsItsSharesAndPassesOverEachSetWhole) {
       seen.at(set).push_back(example - firsts[set]);
       ++places;
       for (size_t i = 0; i < seen.size(); ++i) {
-        ASSERT_NEAR(seen[i].size(), places * mixture[i].weight / 3, 0.5 * (i + 1));
+        ASSERT_NEAR(seen[i].size(), places * mixture[i].weight / 3000, 0.5 * (i + 1));
       }
     }
   }

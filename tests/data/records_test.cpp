@@ -86,6 +86,8 @@ TEST_F(Data, EveryFormOfTheSameRecordsGivesTheSameExamples) {
                       "{\n" + first.substr(1) + "\n{\n" + second.substr(1),
                       "é}\t\"]\\\nc\td\n",
                       "\né}\t\"]\\\t\t\n\t\t\t\nc\td\t\t",
+                      "é}\t\"\"\"]\\\"\nc\td\n",
+                      "\"context\"\t\"reply\"\n\"é}\"\t\"\"\"]\\\"\n\"c\"\t\"d\"\n",
                       "Context\tReply\né}\t\"]\\\nc\td\n",
                       "id\treply\tnote\tsource \n1\t\"]\\\t\té}\n2\td\tn\tc\n",
                       "é}\n\"]\\\n\nc\nd\n\n",
@@ -120,6 +122,7 @@ TEST_F(Data, MalformedRecordsAreNamedByLineAndField) {
       {"\n{\"text\": 1}",
        R"(a: line 2: '{"text": 1}' is in none of this task's formats, which data.format names: )"
        "turns (objects); tsv (rows); blocks (paragraphs)"},
+      {"My records\n" + first + "\n" + second, "a: line 1: column 1: not valid JSON"},
       {"x\n", "data.train: a, read as blocks, gives no example"},
   };
   for (const auto& [content, message] : faults) {
@@ -132,6 +135,22 @@ TEST_F(Data, RefusesARecordOverTheLimit) {
   write_file("a", "a\tb\n" + std::string(longest_record + 1, 'c'));
   EXPECT_EQ(error_of([] { open(turns_in("a", "", true)); }),
             "a: line 2: the record that starts here is over the limit of 64 MiB");
+}
+
+TEST_F(Data, DoesNotTakeJustAnyTextForParagraphs) {
+  write_file("a.tsv", "a;b\nc;d\n");
+  std::string lines;
+  for (int i = 0; i < 501; ++i) lines += "a\n";
+  write_file("a.txt", lines);
+  for (const char* file : {"a.tsv", "a.txt"}) {
+    EXPECT_THAT(error_of([&] { open(turns_in(file)); }), HasSubstr("none of this task's formats"));
+    EXPECT_EQ(open(turns_in(file, "blocks")).size(), 1);
+  }
+}
+
+TEST_F(Data, QuotesAroundSomeCellsAreText) {
+  write_file("a", "\"a\"\t\"b\"\n\"c\" \"d\"\te\n");
+  EXPECT_THAT(rows_of(open(turns_in("a"))), ElementsAre(R"("a"|"b")", R"("c" "d"|e)"));
 }
 
 TEST_F(Data, AFormatCanBeForced) {
