@@ -8,6 +8,7 @@ std::unique_ptr<Model> make_model(ConfigReader& config) {
       {"bert", make_bert},
       {"gpt2", make_gpt2},
       {"roberta", make_bert},
+      {"t5", make_t5},
       {"xlm-roberta", make_bert},
       {"xlnet", make_xlnet},
   };

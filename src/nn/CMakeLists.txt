@@ -1,1 +1,1 @@
-lockstep_library(nn SOURCES layers.cpp PUBLIC lockstep_ops)
+lockstep_library(nn SOURCES distance_bias.cpp layers.cpp PUBLIC lockstep_ops)

@@ -148,11 +148,11 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv,
   Value cache;
   Value sorted;
   Value key_boundaries = options.boundaries;
-  if (graph.mode() == Mode::generating) {
+  if (graph.mode() == Mode::generating && options.causal) {  // else old keys would change
     const DType dtype = graph[qkv].dtype;
     cache = graph.declare({name + ".cache", dtype, Extent::context, 2 * k.cols, Storage::lasting});
     if (options.context_order) sorted = graph.like(cache, name + ".sorted");
-    key_boundaries = graph.input("context_boundaries", Extent::boundaries);
+    key_boundaries = graph.input("context_boundaries", graph[options.boundaries].rows);
   }
   const Attend attend(graph, name, {q.in(rotate.result()), k.in(rotate.result()), v},
                       key_boundaries, cache ? Extent::context : options.longest, options);

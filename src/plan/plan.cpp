@@ -72,14 +72,30 @@ int64_t& account_for(MemoryUse& memory, Role role) {
   return memory.activations;
 }
 
+// Keys and values that last from one generating run to the next, and no further.
+bool is_cache(const ValueInfo& info) {
+  return info.storage == Storage::lasting &&
+         (info.rows == Extent::context || info.rows == Extent::memory);
+}
+
 void place_lasting_values(Plan& plan) {
   for (int id = 0; id < plan.graph.value_count(); ++id) {
     plan.lasting_offsets.push_back(plan.lasting_bytes);
     const ValueInfo& info = plan.graph[{id}];
     if (info.storage != Storage::lasting && info.storage != Storage::input) continue;
+    if (is_cache(info)) continue;
     const int64_t bytes = round_up(plan.graph.largest({id}).bytes(), buffer_alignment);
     plan.lasting_bytes += bytes;
     account_for(plan.memory, info.role) += bytes;
+  }
+}
+
+// They follow the generating program's buffers in the arena, so training has that memory too.
+void place_caches(Plan& plan) {
+  for (int id = 0; id < plan.graph.value_count(); ++id) {
+    if (!is_cache(plan.graph[{id}])) continue;
+    plan.lasting_offsets[id] = plan.lasting_bytes + plan.generate.arena_bytes;
+    plan.generate.arena_bytes += round_up(plan.graph.largest({id}).bytes(), buffer_alignment);
   }
 }
 
@@ -136,6 +152,7 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
     update = compile("update", graph, passes::update_weights(context), request.reuse);
   }
   place_lasting_values(*this);
+  place_caches(*this);
   count_what_steps_need(*this);
 }
 

@@ -1,5 +1,6 @@
 lockstep_library(tasks
   SOURCES
+    answering.cpp
     causal_lm.cpp
     dialogue.cpp
     dialogue_formats.cpp
@@ -7,6 +8,7 @@ lockstep_library(tasks
     documents.cpp
     encoder_task.cpp
     extractive.cpp
+    fusion_qa.cpp
     generation.cpp
     masked_lm.cpp
     next_token.cpp

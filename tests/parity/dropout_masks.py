@@ -30,17 +30,19 @@ def mix32(x):
 
 
 @contextlib.contextmanager
-def same_dropout(seed, step, examples):
-    """For one forward pass over the examples with these numbers."""
+def same_dropout(seed, step, sequences_at):
+    """For one forward pass. `sequences_at(site)` names each sequence by its example's number and,
+    if an example has several, by its own."""
     sites = itertools.count()
 
     def dropout(x, p, training=True, inplace=False):
         heads, rows, columns = x.shape[1:] if x.ndim == 4 else (1, *x.shape[1:])
+        site = next(sites)
         keys = [
-            [draw(seed, DROPOUT_PURPOSE, step, example, row) % 2**32 for row in range(rows)]
-            for example in examples
+            [draw(seed, DROPOUT_PURPOSE, step, *sequence, row) % 2**32 for row in range(rows)]
+            for sequence in sequences_at(site)
         ]
-        salts = mix32(np.arange(heads, dtype=np.uint32) + (next(sites) << 12) + 1)
+        salts = mix32(np.arange(heads, dtype=np.uint32) + (site << 12) + 1)
         streams = mix32(np.array(keys, dtype=np.uint32)[:, None, :] ^ salts[None, :, None])
         column = np.arange(columns, dtype=np.uint32)
         bits = mix32(streams[..., None] + column // 2 * np.uint32(0x9E3779B9)) >> column % 2 * 16

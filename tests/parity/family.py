@@ -85,6 +85,10 @@ class Family:
         loss = torch.nn.functional.cross_entropy(logits.double(), labels, reduction="sum")
         return loss, len(labels)
 
+    def sequences_at(self, model, examples, site):
+        """For same_dropout. `examples` maps numbers to examples."""
+        return [(number,) for number in examples]
+
     def outputs(self, model, examples):
         """What an exported model must agree in."""
         return self.scores(model, examples)[0].log_softmax(-1)

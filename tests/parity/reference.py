@@ -1,6 +1,7 @@
 """The same training in PyTorch and transformers: padded batches, autograd and torch's AdamW."""
 
 import contextlib
+import functools
 
 import h5py
 import numpy as np
@@ -78,8 +79,10 @@ def train(
     for step in range(steps):
         batch = batches[step % len(batches)]
         model.train(dropout)
-        with same_dropout(0, step + 1, batch) if dropout else contextlib.nullcontext():
-            loss, targets = family.loss(model, [examples[number] for number in batch])
+        drawn = {number: examples[number] for number in batch}
+        sequences_at = functools.partial(family.sequences_at, model, drawn)
+        with same_dropout(0, step + 1, sequences_at) if dropout else contextlib.nullcontext():
+            loss, targets = family.loss(model, list(drawn.values()))
         model.eval()
         optimizer.zero_grad()
         (loss / targets).backward()

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "models/encoder_decoder.h"
+#include "tasks/task.h"
+
+// The decoder's side of a micro-batch in which each example has passages and an answer.
+namespace lockstep {
+
+Decoding decoding_inputs(Graph& graph);
+
+// Each passage is a sequence of its own. The decoder has no rows yet.
+Feed pack_passages(std::span<const Drawn> examples);
+// Adds the next example's answer, as labels and, one place later, as the decoder's input.
+void add_answer(Feed& feed, std::span<const int32_t> answer, int32_t start_token, uint64_t key);
+
+// Answers all the examples at once, a token each per run, and leaves out the end tokens. The
+// passages are encoded in the first run only, and a finished answer costs no more rows.
+std::vector<std::vector<int32_t>> write_answers(Runner& runner, std::span<const Drawn> examples,
+                                                int32_t start_token, const Generation& generation);
+
+}  // namespace lockstep
