@@ -100,8 +100,8 @@ ExitCode predict(World& world, const Deck& deck, const PredictOptions& options) 
       throw InputError("{}: predict needs a trained model, such as {}/model",
                        deck.where("model.from"), deck.output);
     }
-    model.tokenizer();
     prompts = read_prompts(deck, *model.task, options);
+    model.tokenizer();  // so that a conversation does not fail after its first turn
     if (prompts.empty() && world.size() > 1) {
       throw InputError("a conversation takes one rank; start it without a launcher");
     }

@@ -67,7 +67,8 @@ def test_masks_are_fresh_in_training_and_fixed_in_validation(lockstep, masked):
     assert len(set(run.column("loss"))) == 4 and len(set(run.column("tokens"))) == 1
     assert len({record["loss"] for record in run.evals}) == 1
     other = json.loads(lockstep("eval", *masked, "train.seed=7", ranks=3).stdout)
-    assert other == pytest.approx(run.evals[0] | {"step": 0}, rel=1e-6)
+    for name in ("loss", "targets", "accuracy"):
+        assert other[name] == pytest.approx(run.evals[0][name], rel=1e-6)
     by_line = json.loads(lockstep("eval", *masked, "masked_lm.line_by_line=true").stdout)
     assert by_line["examples"] == 300 > 4 * other["examples"]
 

@@ -193,5 +193,7 @@ def test_a_checkpoint_of_version_1_opens(lockstep):
     assert {name: float(np.sum(w, dtype=np.float64)) for name, w in weights.items()} == (
         pytest.approx(expected["sums"], rel=1e-12)
     )
+    newer_key = lockstep.train("data.skip_bad=true", deck=["deck.yaml"], output="run", expect=2)
+    assert "data.skip_bad: it has changed from false to true" in newer_key.stderr
     run = lockstep.train("train.steps=6", deck=["deck.yaml"], output="run")
     assert run.column("loss") == pytest.approx(expected["later_losses"], rel=1e-5)

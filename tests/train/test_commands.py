@@ -71,6 +71,11 @@ def test_noam(lockstep):
     assert run.column("lr") == pytest.approx([1e-5 * 1e4 * 64**-0.5 * s for s in shape])
 
 
+def test_warm_up_as_a_share_of_the_run(lockstep):
+    run = lockstep.train("schedule.warmup_fraction=0.5", "optimizer.lr=1e-3")
+    assert run.column("lr") == pytest.approx([1e-3 * s / 4 for s in (0, 1, 2, 3, 4, 3, 2, 1)])
+
+
 def test_epochs_end_with_a_short_step(lockstep):
     run = lockstep.train("train.steps=null", "train.epochs=2", "data.shuffle=true")
     tokens = run.column("tokens")

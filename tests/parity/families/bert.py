@@ -57,18 +57,13 @@ class Bert(Family):
 class XlmRoberta(Bert):
     model_class = transformers.XLMRobertaForMaskedLM
     variants = {}
-    pretrained = ("FacebookAI/xlm-roberta-base",)
+    pretrained = ("FacebookAI/xlm-roberta-base", "FacebookAI/roberta-base")  # one architecture
     typed = False
 
 
-class Roberta(XlmRoberta):
-    model_class = transformers.RobertaForMaskedLM
-    pretrained = ("FacebookAI/roberta-base",)
-
-
-class BertExtractive(Bert):
+class RobertaExtractive(Bert):
     task = "extractive"
-    model_class = transformers.BertForTokenClassification
+    model_class = transformers.RobertaForTokenClassification
     variants = {}
     pretrained = ()
 
