@@ -29,10 +29,18 @@ void add_typed(Cases& cases, const std::string& kernel, const std::string& name,
   }
 }
 
+void add_shaped(Cases& cases, const std::string& kernel, void (*body)(Rig&, DType, Shape)) {
+  for (const Shape shape : shapes) {
+    add_typed(cases, kernel, shape.name(), [=](Rig& rig, DType dtype) { body(rig, dtype, shape); });
+  }
+}
+
 void register_cases(const std::string& prefix, const std::function<std::unique_ptr<Device>()>& open,
                     bool with_large) {
   Cases cases;
   add_row_cases(cases);
+  add_position_cases(cases);
+  add_loss_cases(cases);
   add_matmul_cases(cases);
   if (with_large) add_large_matmul_cases(cases);
   add_attention_cases(cases);

@@ -23,6 +23,8 @@ using Cases = std::vector<Case>;
 void add_attention_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_large_matmul_cases(Cases& cases);
+void add_loss_cases(Cases& cases);
+void add_position_cases(Cases& cases);
 void add_row_cases(Cases& cases);
 void add_update_cases(Cases& cases);
 
@@ -42,5 +44,19 @@ void add_case(Cases& cases, const std::string& kernel, const std::string& name,
 // Adds a case for each floating-point type, named like bf16_NAME.
 void add_typed(Cases& cases, const std::string& kernel, const std::string& name,
                const std::function<void(Rig&, DType)>& body);
+
+struct Shape {
+  int64_t rows;
+  int64_t width;
+
+  std::string name() const { return fmt::format("{}x{}", rows, width); }
+};
+
+// Widths below, at and past a vector, a warp's reach and a block's; odd ones misalign every row.
+inline constexpr Shape shapes[] = {{0, 8},    {1, 1},   {3, 7},    {5, 16},   {67, 33},
+                                   {130, 64}, {9, 768}, {4, 1031}, {3, 4104}, {2, 9001}};
+
+// The same for each of `shapes`.
+void add_shaped(Cases& cases, const std::string& kernel, void (*body)(Rig&, DType, Shape));
 
 }  // namespace lockstep::testing

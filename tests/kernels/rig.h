@@ -36,6 +36,9 @@ class Rig {
   kernels::DropoutMask mask(float rate, int64_t rows);
   // A parameter's gradient: random if it is added to, and NaN if not.
   Tensor gradient(int64_t rows, int64_t cols, bool accumulate, Layout layout = {});
+  kernels::Gradient vector_gradient(int64_t width, bool accumulate) {
+    return {gradient(1, width, accumulate), accumulate};
+  }
 
   void set(const Tensor& tensor, int64_t row, int64_t col, double value);
   std::vector<double> values(const Tensor& tensor);

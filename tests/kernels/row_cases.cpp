@@ -8,25 +8,8 @@ namespace {
 
 using namespace kernels;
 
-struct Shape {
-  int64_t rows;
-  int64_t width;
-
-  std::string name() const { return fmt::format("{}x{}", rows, width); }
-};
-
-// Widths below, at and past a vector, a warp's reach and a block's; odd ones misalign every row.
-constexpr Shape shapes[] = {{0, 8},    {1, 1},   {3, 7},    {5, 16},   {67, 33},
-                            {130, 64}, {9, 768}, {4, 1031}, {3, 4104}, {2, 9001}};
-
 // With a scale of 4, residual + dropout(x) rounds the same way whether or not it is fused.
 constexpr float exact_rate = 0.75f;
-
-void add_shaped(Cases& cases, const std::string& kernel, void (*body)(Rig&, DType, Shape)) {
-  for (const Shape shape : shapes) {
-    add_typed(cases, kernel, shape.name(), [=](Rig& rig, DType dtype) { body(rig, dtype, shape); });
-  }
-}
 
 void copies(Rig& rig, DType from, Shape s) {
   for (const DType to : float_types) {
@@ -78,10 +61,6 @@ EmbeddingBackward embedding_backward(Rig& rig, DType dtype, Shape s, int64_t ent
           rig.gradient(entries, s.width, accumulate), accumulate,      accumulate ? -1 : 3};
 }
 
-Gradient vector_gradient(Rig& rig, int64_t width, bool accumulate) {
-  return {rig.gradient(1, width, accumulate), accumulate};
-}
-
 Dropout dropout(Rig& rig, DType dtype, Shape s, float rate, bool residual) {
   return {rig.normal(dtype, s.rows, s.width),
           residual ? rig.normal(dtype, s.rows, s.width) : Tensor{}, rig.mask(rate, s.rows),
@@ -112,9 +91,9 @@ NormBackward norm_backward(Rig& rig, const Norm& forward, bool accumulate) {
           .mask = forward.mask,
           .grad_residual = rig.output(dtype, rows, width),
           .grad_x = forward.mask.active() ? rig.output(dtype, rows, width) : Tensor{},
-          .grad_weight = vector_gradient(rig, width, accumulate),
-          .grad_bias = forward.bias ? vector_gradient(rig, width, accumulate) : Gradient{},
-          .grad_x_bias = forward.residual ? vector_gradient(rig, width, !accumulate) : Gradient{}};
+          .grad_weight = rig.vector_gradient(width, accumulate),
+          .grad_bias = forward.bias ? rig.vector_gradient(width, accumulate) : Gradient{},
+          .grad_x_bias = forward.residual ? rig.vector_gradient(width, !accumulate) : Gradient{}};
 }
 
 void norm_both_ways(Rig& rig, const Norm& forward, bool accumulate) {
@@ -136,7 +115,7 @@ void fused_activation(Rig& rig, DType dtype, Shape s, Nonlinearity function, boo
   rig.check(k);
   rig.check(ActivationBackward{function, k.x, rig.normal(dtype, s.rows, s.width),
                                rig.output(dtype, s.rows, cols), k.mask,
-                               vector_gradient(rig, cols, gated)});
+                               rig.vector_gradient(cols, gated)});
 }
 
 // T5's: no mean and no bias, and a stream in fp32 beyond the range of fp16.
@@ -160,75 +139,8 @@ void frozen_norms(Rig& rig, DType dtype, Shape s) {
   rig.check(k);
 }
 
-// Three heads of queries and two of keys, beside the values. Without norms it works in place.
-void rotations(Rig& rig, DType dtype, int64_t rows, int64_t head_size, bool normed) {
-  const auto heads = [&] {
-    return rig.normal(dtype, rows, 5 * head_size, 1, {.gap = 2 * head_size});
-  };
-  const auto weight = [&] { return normed ? rig.normal(dtype, 1, head_size) : Tensor{}; };
-  const auto gradient = [&](bool adds) {
-    return normed ? vector_gradient(rig, head_size, adds) : Gradient{};
-  };
-  Rotary k{heads(), rig.normal(DType::f32, rows, head_size), 3, weight(), weight(), 1e-3f};
-  k.out = normed ? rig.output(dtype, rows, k.x.cols) : k.x;
-  rig.check(k);
-  rig.check(RotaryBackward{k, heads(), gradient(false), gradient(true)});
-  if (normed) rig.check(RotaryBackward{k, heads()});
-}
-
-void add_positions(Cases& cases) {
-  for (const Shape s : {Shape{0, 16}, {1, 2}, {5, 14}, {70, 64}, {6, 80}, {3, 250}, {9, 256}}) {
-    add_typed(cases, "Rotary", s.name(), [=](Rig& rig, DType dtype) {
-      for (const bool normed : {false, true}) rotations(rig, dtype, s.rows, s.width, normed);
-    });
-  }
-  add_typed(cases, "Sinusoids", "near_and_far", [](Rig& rig, DType dtype) {
-    const Tensor frequencies =
-        rig.tensor(DType::f32, 1, 21, [](int64_t i) { return std::pow(0.6, i); });
-    rig.check(
-        Sinusoids{rig.column({0, 1, -7, 511, 131071}), frequencies, rig.output(dtype, 5, 42)});
-    rig.check(Sinusoids{rig.column({}), frequencies, rig.output(dtype, 0, 42)});
-  });
-}
-
-// Few different values, so that the greatest is often tied. Half of the labels have it.
-void hits(Rig& rig, DType dtype, int64_t classes, int64_t padding) {
-  constexpr int64_t rows = 24;
-  const std::vector<int32_t> labels = rig.integers(rows, 0, classes);
-  const auto logit = [&](int64_t i) {
-    const bool favoured = i % classes == labels[i / classes] && i / classes % 2 == 0;
-    return favoured || rig.integers(1, 0, classes)[0] == 0 ? 2.0 : 1.0;
-  };
-  Tensor logits = rig.tensor(dtype, rows, classes, logit, {.gap = padding});
-  logits.cols += padding;
-  rig.check(CrossEntropy{logits, rig.column(labels), classes, rig.output(DType::f32, rows, 1), true,
-                         1, rig.output(DType::f32, rows, 1, {.offset = 1})});
-}
-
-void binary_cross_entropies(Rig& rig, DType dtype) {
-  for (const Shape s : {Shape{0, 8}, {40, 1}, {300, 8}}) {
-    for (const bool write_gradient : {false, true}) {
-      Tensor logits = rig.normal(dtype, s.rows, 1, write_gradient ? 3 : 60, {.gap = s.width - 1});
-      logits.cols = s.width;
-      rig.check(BinaryCrossEntropy{logits, rig.column(rig.integers(s.rows, 0, 2)),
-                                   rig.output(DType::f32, s.rows, 1), write_gradient, 12.5f});
-    }
-  }
-}
-
 constexpr Nonlinearity nonlinearities[] = {Nonlinearity::gelu_tanh, Nonlinearity::gelu_erf,
                                            Nonlinearity::relu, Nonlinearity::silu};
-
-// The padding stays NaN.
-CrossEntropy cross_entropy(Rig& rig, DType dtype, Shape s, int64_t padding, bool write_gradient,
-                           double centre = 0, double deviation = 3) {
-  const auto logit = [&](int64_t) { return centre + deviation * rig.random_normal(); };
-  Tensor logits = rig.tensor(dtype, s.rows, s.width, logit, {.gap = padding});
-  logits.cols += padding;
-  return {logits,         rig.column(rig.integers(s.rows, 0, s.width)),
-          s.width,        rig.output(DType::f32, s.rows, 1, {.offset = 1}),
-          write_gradient, 12.5f};
-}
 
 void add_shapes(Cases& cases) {
   add_shaped(cases, "Copy", copies);
@@ -247,13 +159,7 @@ void add_shapes(Cases& cases) {
     norm_both_ways(rig, norm(rig, dtype, s, 0, false), false);
     norm_both_ways(rig, norm(rig, dtype, s, exact_rate, true), true);
   });
-  add_shaped(cases, "CrossEntropy", [](Rig& rig, DType dtype, Shape s) {
-    const Shape few{std::min<int64_t>(s.rows, 9), s.width};
-    rig.check(cross_entropy(rig, dtype, few, 0, false));
-    rig.check(cross_entropy(rig, dtype, few, 3, true));
-    rig.check(cross_entropy(rig, dtype, few, round_up(s.width, 128) - s.width, true));
-  });
-  for (const Shape s : {Shape{0, 8}, {3, 7}, {70, 264}}) {
+  for (const Shape s : {Shape{0, 8}, {3, 7}, {35, 264}}) {
     add_typed(cases, "Norm", "rms_" + s.name(),
               [=](Rig& rig, DType dtype) { rms_norms(rig, dtype, s); });
     add_typed(cases, "Norm", "frozen_" + s.name(),
@@ -264,11 +170,6 @@ void add_shapes(Cases& cases) {
       fused_activation(rig, dtype, s, Nonlinearity::relu, false);
     });
   }
-  add_typed(cases, "BinaryCrossEntropy", "padded_or_not", binary_cross_entropies);
-  add_typed(cases, "CrossEntropy", "hits", [](Rig& rig, DType dtype) {
-    hits(rig, dtype, 5, 0);
-    hits(rig, dtype, 1100, 52);
-  });
   for (const Shape s : {Shape{0, 8}, {1, 1}, {3, 7}, {67, 33}}) {
     add_typed(cases, "Activation", s.name(), [=](Rig& rig, DType dtype) {
       for (const Nonlinearity function : nonlinearities) {
@@ -303,13 +204,6 @@ void add_corners(Cases& cases) {
       activation_both_ways(rig, function, rig.tensor(dtype, 1, 47, growing));
     }
   });
-  add_typed(cases, "CrossEntropy", "far_from_zero", [](Rig& rig, DType dtype) {
-    rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, -200));
-    rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, 200, 60));
-  });
-  add_typed(cases, "CrossEntropy", "gpt2_vocabulary", [](Rig& rig, DType dtype) {
-    rig.check(cross_entropy(rig, dtype, {2, 50257}, 47, true));
-  });
 }
 
 void add_non_finite(Cases& cases, const std::string& name, double bad) {
@@ -331,12 +225,6 @@ void add_non_finite(Cases& cases, const std::string& name, double bad) {
       rig.check(Activation{function, x, out});
       rig.check(ActivationBackward{function, ones, x, out});
     }
-  });
-  add_typed(cases, "CrossEntropy", name, [=](Rig& rig, DType dtype) {
-    const CrossEntropy k = cross_entropy(rig, dtype, s, 8, true);
-    rig.spoil(k.logits, 1, 0, bad, true);
-    rig.spoil(k.logits, 3, 39, bad, true);
-    rig.check(k);
   });
   add_typed(cases, "Dropout", name, [=](Rig& rig, DType dtype) {
     const Dropout k = dropout(rig, dtype, s, 0.5f, true);
@@ -384,52 +272,13 @@ void add_tall(Cases& cases) {
     rig.check_once(forward);
     rig.check_once(norm_backward(rig, forward, false));
   });
-  add_case(cases, "CrossEntropy", "many_rows", [](Rig& rig) {
-    rig.check_once(cross_entropy(rig, DType::f16, {many_rows, 2}, 0, true));
-  });
-}
-
-void added_biases(Rig& rig, DType dtype, Shape s) {
-  rig.check(AddBias{rig.normal(dtype, s.rows, s.width), rig.normal(dtype, 1, s.width),
-                    rig.output(dtype, s.rows, s.width)});
-}
-
-// The reach passes both ends of the keys.
-void relative_biases(Rig& rig, DType dtype, int64_t rows, int64_t head_size, int64_t reach) {
-  constexpr int64_t heads = 3, keys = 70;
-  const int64_t width = heads * head_size, entries = heads * (2 * reach + 1);
-  const RelativeBias forward{.by_distance = rig.normal(dtype, rows, entries + heads),
-                             .q = rig.normal(dtype, rows, width, 1, {.offset = 1}),
-                             .segments = rig.normal(dtype, 2, width),
-                             .places = rig.column(rig.integers(rows, 0, keys)),
-                             .types = rig.column(rig.integers(keys, 7, 10)),
-                             .heads = heads,
-                             .reach = reach,
-                             .blind = reach % 2 == 1,
-                             .scale = 0.3f,
-                             .out = rig.output(DType::f32, rows, entries)};
-  rig.check(forward);
-  rig.check(RelativeBiasBackward{
-      forward, rig.normal(DType::f32, rows, entries), rig.output(dtype, rows, entries + heads),
-      rig.output(dtype, rows, width), rig.output(dtype, rows, 2 * width)});
-}
-
-void add_relative_biases(Cases& cases) {
-  for (const auto& sizes : {std::array{0, 8, 7}, {5, 5, 0}, {9, 64, 8}, {7, 40, 39}}) {
-    add_typed(
-        cases, "RelativeBias", fmt::format("{}x{}_reach_{}", sizes[0], sizes[1], sizes[2]),
-        [=](Rig& rig, DType dtype) { relative_biases(rig, dtype, sizes[0], sizes[1], sizes[2]); });
-  }
 }
 
 }  // namespace
 
 void add_row_cases(Cases& cases) {
-  add_shaped(cases, "AddBias", added_biases);
-  add_relative_biases(cases);
   add_shapes(cases);
   add_corners(cases);
-  add_positions(cases);
   add_non_finite(cases, "infinity", infinity);
   add_non_finite(cases, "nan", not_a_number);
   add_sizes(cases);

@@ -88,5 +88,60 @@ TEST_F(SmallGraph, SumsTheGradientsOfAValueWithTwoReaders) {
   EXPECT_THAT(nodes[1].writes, testing::ElementsAre(whole));
 }
 
+class Differentiation : public SmallGraph {
+ protected:
+  Value layer(const std::string& name, Value input, Value weight, const Derivative& derivative) {
+    const Value y = graph.like(x, name);
+    const auto forward = [=](Frame& f) {
+      f.run(kernels::Matmul{.a = f.read(input), .b = f.read(weight), .out = f.write(y)});
+    };
+    graph.add(name, forward, derivative);
+    return y;
+  }
+  Value weight(const std::string& name) { return graph.parameter(name, {8, 8}, {}); }
+  void differentiate(const std::function<Value()>& model) {
+    Backward::differentiate(graph, graph.record(Mode::training, [&] {
+      graph.add("loss", {}, [y = model()](Backward& backward) { backward.to(y); });
+    }));
+  }
+};
+
+TEST_F(Differentiation, StopsWhereNothingTrains) {
+  std::vector<std::string> differentiated;
+  differentiate([&] {
+    Value y = x;
+    for (const std::string name : {"frozen bottom", "trained", "frozen top"}) {
+      y = layer(name, y, weight(name), [&, name, input = y](Backward& backward) {
+        differentiated.push_back(name + (backward.to(input) ? ", and on" : ""));
+      });
+      if (name != "trained") graph.freeze(weight(name));
+    }
+    return y;
+  });
+  EXPECT_THAT(differentiated, testing::ElementsAre("frozen top, and on", "trained"));
+}
+
+// Both layers read the stream, whose gradient starts as the very value that is the second's.
+TEST_F(Differentiation, AddsInPlaceOnlyToAGradientThatNothingElseNeeds) {
+  std::vector<bool> in_place;
+  differentiate([&] {
+    const Value stream = layer("stream", x, weight("w"), [](Backward&) {});
+    const auto onto_stream = [&, stream](Backward& b) {
+      in_place.push_back(b.onto(stream).accumulate);
+    };
+    const Value first = layer("first", stream, weight("w"), onto_stream);
+    const Value second = layer("second", first, weight("w"), [=](Backward& backward) {
+      backward.to(first);
+      onto_stream(backward);
+    });
+    return layer("sum", second, stream, [=](Backward& backward) {
+      const Value shared = backward.like(stream);
+      backward.pass(stream, shared);
+      backward.pass(second, shared);
+    });
+  });
+  EXPECT_THAT(in_place, testing::ElementsAre(false, true));
+}
+
 }  // namespace
 }  // namespace lockstep

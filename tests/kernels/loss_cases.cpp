@@ -1,0 +1,83 @@
+#include <algorithm>
+
+#include "tests/kernels/cases.h"
+
+namespace lockstep::testing {
+namespace {
+
+using namespace kernels;
+
+// Few different values, so that the greatest is often tied. Half of the labels have it.
+void hits(Rig& rig, DType dtype, int64_t classes, int64_t padding) {
+  constexpr int64_t rows = 24;
+  const std::vector<int32_t> labels = rig.integers(rows, 0, classes);
+  const auto logit = [&](int64_t i) {
+    const bool favoured = i % classes == labels[i / classes] && i / classes % 2 == 0;
+    return favoured || rig.integers(1, 0, classes)[0] == 0 ? 2.0 : 1.0;
+  };
+  Tensor logits = rig.tensor(dtype, rows, classes, logit, {.gap = padding});
+  logits.cols += padding;
+  rig.check(CrossEntropy{logits, rig.column(labels), classes, rig.output(DType::f32, rows, 1), true,
+                         1, rig.output(DType::f32, rows, 1, {.offset = 1})});
+}
+
+void binary_cross_entropies(Rig& rig, DType dtype) {
+  for (const Shape s : {Shape{0, 8}, {40, 1}, {300, 8}}) {
+    for (const bool write_gradient : {false, true}) {
+      Tensor logits = rig.normal(dtype, s.rows, 1, write_gradient ? 3 : 60, {.gap = s.width - 1});
+      logits.cols = s.width;
+      rig.check(BinaryCrossEntropy{logits, rig.column(rig.integers(s.rows, 0, 2)),
+                                   rig.output(DType::f32, s.rows, 1), write_gradient, 12.5f});
+    }
+  }
+}
+
+// The padding stays NaN.
+CrossEntropy cross_entropy(Rig& rig, DType dtype, Shape s, int64_t padding, bool write_gradient,
+                           double centre = 0, double deviation = 3) {
+  const auto logit = [&](int64_t) { return centre + deviation * rig.random_normal(); };
+  Tensor logits = rig.tensor(dtype, s.rows, s.width, logit, {.gap = padding});
+  logits.cols += padding;
+  return {logits,         rig.column(rig.integers(s.rows, 0, s.width)),
+          s.width,        rig.output(DType::f32, s.rows, 1, {.offset = 1}),
+          write_gradient, 12.5f};
+}
+
+void add_non_finite_logits(Cases& cases, const std::string& name, double bad) {
+  add_typed(cases, "CrossEntropy", name, [=](Rig& rig, DType dtype) {
+    const CrossEntropy k = cross_entropy(rig, dtype, {6, 40}, 8, true);
+    rig.spoil(k.logits, 1, 0, bad, true);
+    rig.spoil(k.logits, 3, 39, bad, true);
+    rig.check(k);
+  });
+}
+
+}  // namespace
+
+void add_loss_cases(Cases& cases) {
+  add_shaped(cases, "CrossEntropy", [](Rig& rig, DType dtype, Shape s) {
+    const Shape few{std::min<int64_t>(s.rows, 9), s.width};
+    rig.check(cross_entropy(rig, dtype, few, 0, false));
+    rig.check(cross_entropy(rig, dtype, few, 3, true));
+    rig.check(cross_entropy(rig, dtype, few, round_up(s.width, 128) - s.width, true));
+  });
+  add_typed(cases, "BinaryCrossEntropy", "padded_or_not", binary_cross_entropies);
+  add_typed(cases, "CrossEntropy", "hits", [](Rig& rig, DType dtype) {
+    hits(rig, dtype, 5, 0);
+    hits(rig, dtype, 1100, 52);
+  });
+  add_typed(cases, "CrossEntropy", "far_from_zero", [](Rig& rig, DType dtype) {
+    rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, -200));
+    rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, 200, 60));
+  });
+  add_typed(cases, "CrossEntropy", "gpt2_vocabulary", [](Rig& rig, DType dtype) {
+    rig.check(cross_entropy(rig, dtype, {2, 50257}, 47, true));
+  });
+  add_case(cases, "CrossEntropy", "many_rows", [](Rig& rig) {
+    rig.check_once(cross_entropy(rig, DType::f16, {many_rows, 2}, 0, true));
+  });
+  add_non_finite_logits(cases, "infinity", infinity);
+  add_non_finite_logits(cases, "nan", not_a_number);
+}
+
+}  // namespace lockstep::testing
