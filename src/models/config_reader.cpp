@@ -134,6 +134,12 @@ int32_t ConfigReader::padding_id(int64_t vocabulary, int32_t fallback) {
   return static_cast<int32_t>(id < 0 ? id + vocabulary : id);
 }
 
+ModelConfig ConfigReader::section(const std::string& key) {
+  ignore(key);
+  options_[key] = config_.json(key);
+  return config_.section(key);
+}
+
 void ConfigReader::require(const std::string& key, const std::string& json) {
   ignore(key);
   const std::string found = config_.json(key);

@@ -40,6 +40,8 @@ class ConfigReader {
   int64_t head_size(const std::string& key, int64_t heads, int64_t width) const;
   // The token whose embedding gets no gradient from lookups; -1 for none.
   int32_t padding_id(int64_t vocabulary, int32_t fallback = -1);
+  // An object of options, which is kept as it is. It is empty if absent.
+  ModelConfig section(const std::string& key);
 
   // An option of which one value is implemented, given as JSON. A list of that value passes too.
   void require(const std::string& key, const std::string& json);

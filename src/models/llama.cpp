@@ -1,0 +1,142 @@
+// Llama: Touvron et al., "LLaMA: Open and Efficient Foundation Language Models", 2023. Qwen2 adds
+// biases to the queries, keys and values; Qwen3 normalises each head's queries and keys instead.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "core/error.h"
+#include "models/families.h"
+#include "models/rotary.h"
+#include "nn/layers.h"
+
+namespace lockstep {
+namespace {
+
+class Llama final : public Decoder {
+ public:
+  explicit Llama(ConfigReader& config)
+      : qwen2_(config.model_type() == "qwen2"),
+        qwen3_(config.model_type() == "qwen3"),
+        vocabulary_(config.size("vocab_size", is_qwen() ? 151936 : 32000)),
+        positions_(config.size("max_position_embeddings", is_qwen() ? 32768 : 2048)),
+        width_(config.size("hidden_size", 4096)),
+        inner_(config.size("intermediate_size", is_qwen() ? 22016 : 11008)),
+        layers_(config.layers("num_hidden_layers", 32, "")),
+        heads_(config.size("num_attention_heads", 32)),
+        key_heads_(config.size("num_key_value_heads", heads_)),
+        head_size_(read_head_size(config)),
+        padding_id_(config.padding_id(vocabulary_)),
+        frequencies_(rotary_frequencies(config, head_size_, positions_)),
+        nonlinearity_(config.nonlinearity("hidden_act", "silu")),
+        epsilon_(config.positive("rms_norm_eps", 1e-6)),
+        deviation_(config.positive("initializer_range", 0.02)),
+        dropout_(config.dropout("attention_dropout", 0)),
+        attention_bias_(!qwen2_ && config.flag("attention_bias", false)),
+        mlp_bias_(!is_qwen() && config.flag("mlp_bias", false)),
+        tied_(config.flag("tie_word_embeddings", false)) {
+    config.refuse("use_sliding_window");
+    config.require("layer_types", "\"full_attention\"");
+    for (const char* key : {"sliding_window", "max_window_layers", "pretraining_tp"}) {
+      config.ignore(key);
+    }
+    config.finish(qwen2_ ? "Qwen2ForCausalLM" : qwen3_ ? "Qwen3ForCausalLM" : "LlamaForCausalLM");
+  }
+
+  ModelSizes sizes() const override { return {vocabulary_, 0, positions_, width_}; }
+
+  Value states(Graph& g, const Text& text) const override {
+    const Value words = word_table(g, "model.embed_tokens").table;
+    const Value turns = ops::sinusoids(g, "model.rotary_emb", text.positions.ids, frequencies_);
+
+    nn::ResidualStream x(g, epsilon_);
+    x.add(ops::embed(g, "the embeddings", {{words, text.tokens, padding_id_}}), 0);
+    for (int layer = 0; layer < layers_; ++layer) {
+      const std::string name = fmt::format("model.layers.{}", layer);
+      g.in_block(layer, [&] {
+        x.add(attention(g, name + ".self_attn", x.rms_norm(name + ".input_layernorm"), text, turns),
+              0);
+        x.add(feed_forward(g, name + ".mlp", x.rms_norm(name + ".post_attention_layernorm")), 0);
+      });
+    }
+    return x.rms_norm("model.norm");
+  }
+
+  Head word_head(Graph& g, Value states) const override {
+    return {states, word_table(g, tied_ ? "model.embed_tokens" : "lm_head")};
+  }
+
+  std::vector<std::string> names_in_files(const std::string& parameter) const override {
+    if (!parameter.starts_with("model.")) return {parameter};
+    std::vector names{parameter, parameter.substr(parameter.find('.') + 1)};
+    if (tied_ && parameter == "model.embed_tokens.weight") names.emplace_back("lm_head.weight");
+    return names;
+  }
+
+  bool passes_over(const std::string& tensor) const override {
+    return tensor.ends_with(".rotary_emb.inv_freq");
+  }
+
+ private:
+  Value attention(Graph& g, const std::string& name, Value x, const Text& text, Value turns) const {
+    const Value qkv = nn::joined_linear(g, name + ".qkv", x,
+                                        {{name + ".q_proj", heads_ * head_size_, deviation_},
+                                         {name + ".k_proj", key_heads_ * head_size_, deviation_},
+                                         {name + ".v_proj", key_heads_ * head_size_, deviation_}},
+                                        qwen2_ || attention_bias_);
+    const Value mixed = ops::self_attention(
+        g, name, qkv,
+        {.boundaries = text.boundaries,
+         .heads = heads_,
+         .key_heads = key_heads_,
+         .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
+         .causal = true,
+         .rotation = qwen3_ ? nn::normed_rotation(g, name, turns, epsilon_) : ops::Rotation{turns},
+         .dropout = {g, dropout_}});
+    return nn::linear(g, name + ".o_proj", mixed, width_, {deviation_, attention_bias_});
+  }
+
+  // SwiGLU: Shazeer, "GLU Variants Improve Transformer", 2020.
+  Value feed_forward(Graph& g, const std::string& name, Value x) const {
+    const Value wide = nn::joined_linear(
+        g, name + ".gate_up", x,
+        {{name + ".gate_proj", inner_, deviation_}, {name + ".up_proj", inner_, deviation_}},
+        mlp_bias_);
+    const Value gated = ops::gated_activation(g, name + ".act_fn", nonlinearity_, wide);
+    return nn::linear(g, name + ".down_proj", gated, width_, {deviation_, mlp_bias_});
+  }
+
+  ops::Classifier word_table(Graph& g, const std::string& name) const {
+    return nn::word_table(g, name, vocabulary_, width_, deviation_);
+  }
+
+  int64_t read_head_size(ConfigReader& config) const {
+    if (heads_ % key_heads_ != 0) {
+      throw InputError("{}: {} does not divide the {} heads", config.where("num_key_value_heads"),
+                       key_heads_, heads_);
+    }
+    // transformers insists on this for a Llama, whatever its head_dim.
+    if (!is_qwen() && width_ % heads_ != 0) config.head_size("num_attention_heads", heads_, width_);
+    const int64_t size = config.size("head_dim", qwen3_ ? 128 : width_ / heads_);
+    if (size % 2 != 0) {
+      throw InputError("{}: rotary positions need an even size, not {}", config.where("head_dim"),
+                       size);
+    }
+    return config.head_size("head_dim", 1, size);
+  }
+
+  bool is_qwen() const { return qwen2_ || qwen3_; }
+
+  bool qwen2_, qwen3_;
+  int64_t vocabulary_, positions_, width_, inner_, layers_, heads_, key_heads_, head_size_;
+  int64_t padding_id_;
+  std::vector<float> frequencies_;
+  kernels::Nonlinearity nonlinearity_;
+  float epsilon_, deviation_, dropout_;
+  bool attention_bias_, mlp_bias_, tied_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> make_llama(ConfigReader& config) { return std::make_unique<Llama>(config); }
+
+}  // namespace lockstep
