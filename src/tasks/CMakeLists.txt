@@ -2,6 +2,7 @@ lockstep_library(tasks
   SOURCES
     answering.cpp
     causal_lm.cpp
+    chat.cpp
     dialogue.cpp
     dialogue_formats.cpp
     dialogue_layouts.cpp

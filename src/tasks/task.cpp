@@ -13,6 +13,7 @@ const TaskKind& task_kind(const Deck& deck) {
       {"masked_lm", make_masked_lm, "bert", HeadKind::words, add_mask_token},
       {"extractive", make_extractive, "bert", HeadKind::scores},
       {"fusion_qa", make_fusion_qa, "t5"},
+      {"chat", make_chat, "llama"},
   };
   const auto kind = std::ranges::find(kinds, deck.task, &TaskKind::name);
   if (kind == kinds.end()) throw InputError("{}: it is not implemented", deck.where("task"));
