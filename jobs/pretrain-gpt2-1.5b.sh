@@ -1,0 +1,14 @@
+#!/bin/bash
+# Pre-trains GPT-2 1.5B on 32 GPUs, and goes back into the queue until it is done. From the top of
+# the repository:  sbatch jobs/pretrain-gpt2-1.5b.sh [key=value ...]
+#SBATCH --job-name=gpt2-1.5b
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=8
+#SBATCH --time=24:00:00
+#SBATCH --signal=USR1@600
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec jobs/slurm-requeue.sh inputs/pretrain-gpt2-1.5b.yaml "$@"
