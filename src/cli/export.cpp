@@ -1,3 +1,4 @@
+#include "train/export.h"
 #include "cli/commands.h"
 #include "core/log.h"
 #include "train/checkpoints.h"
@@ -28,6 +29,7 @@ void export_checkpoint(const std::string& checkpoint, const std::string& out) {
   source.verify();
   make_folder(folder.parent_path());
   export_model(source, folder);
+  export_adapter(source, folder / "adapter");
   log::info("wrote {} from {}", out, source.folder().string());
 }
 

@@ -2,6 +2,7 @@
 #include "comm/job.h"
 #include "comm/run_folder.h"
 #include "core/log.h"
+#include "train/adaptation.h"
 #include "train/initial_weights.h"
 #include "train/loop.h"
 #include "train/resume.h"
@@ -20,7 +21,7 @@ void check_deck_for_training(const Deck& deck) {
 
 // A run replaces its own exports, and it makes none before it has a checkpoint.
 void require_no_foreign_model(const fs::path& output) {
-  for (const char* name : {"model", "best"}) {
+  for (const char* name : {"model", "best", "adapter"}) {
     if (!is_folder(output / name)) continue;
     throw InputError("{}: a new run would replace it; move it away, or choose another output",
                      (output / name).string());
@@ -43,8 +44,9 @@ int64_t bytes_to_write(const Deck& deck, const Plan& plan, int64_t examples, int
   int64_t saves = deck.train.save_every > 0 ? ceil_div(steps, deck.train.save_every) : 1;
   if (deck.train.keep_best && deck.train.eval_every > 0) saves += steps / deck.train.eval_every;
   const int64_t checkpoints = std::max<int64_t>(std::min(saves, deck.train.keep + 1) - existing, 1);
-  const int64_t copies = 3 * checkpoints + (deck.train.keep_best ? 2 : 1);
-  return copies * plan.parameter_count() * size_of(DType::f32);
+  const int64_t exports = deck.train.keep_best ? 2 : 1;
+  return (3 * checkpoints * plan.trained_count() + exports * plan.parameter_count()) *
+         size_of(DType::f32);
 }
 
 }  // namespace
@@ -73,6 +75,11 @@ ExitCode train(World& world, const Deck& deck) {
     latest ? require_same_run(deck, definition, *latest) : require_no_foreign_model(output);
   });
   const Source weights = latest ? Source{} : initial_weights(replica, model, deck.train.seed);
+  std::optional<Manifest::Adaptation> lora;
+  world.together([&] {
+    if (latest) latest->use_base(model.weights);
+    lora = adaptation_of(deck, model, replica.plan());
+  });
 
   // Nothing in the folder has changed up to here.
   set_job_folder(output);
@@ -99,6 +106,7 @@ ExitCode train(World& world, const Deck& deck) {
           .valid = valid_data ? &*valid_data : nullptr,
           .checkpoints = checkpoints,
           .definition = definition,
+          .lora = lora,
           .state = latest ? latest->manifest().state : RunState{},
           .since_launch = since_launch};
   latest.reset();  // its open files would outlast their removal

@@ -103,6 +103,12 @@ std::optional<int64_t> first_that(int64_t low, int64_t high,
 }  // namespace
 
 Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t supply) {
+  // Muon's ranks run different kernels, and all must come to the same choice.
+  if (request.muon_momentum && request.rank != 0) {
+    PlanRequest first = request;
+    first.rank = 0;
+    return {request, choose_plan(first, pinned, supply).strategy};
+  }
   const int64_t fewest_tokens = pinned.micro_tokens.value_or(micro_sizes(request).back());
   // Planning takes time, so each stage is first tried with its smallest micro-batch.
   std::map<std::pair<int, bool>, bool> can_ever_fit;
@@ -147,6 +153,13 @@ std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_
   if (cut) {
     ways +=
         fmt::format("{}with data.max_length={}", ranks ? ", or " : "", request.max_length - *cut);
+  }
+  if (request.mode == Mode::training && !request.lora) {
+    PlanRequest adapted = request;
+    adapted.lora.rank = 8;
+    if (can_fit(adapted, free, supply)) {
+      ways += fmt::format("{}as a fine-tune with lora.rank=8", ways.empty() ? "" : ", or ");
+    }
   }
   if (ways.empty()) return "neither more ranks nor shorter rows alone would make it fit";
   const bool is_pinned =

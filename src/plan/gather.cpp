@@ -11,17 +11,16 @@ struct Use {
   const Node* from;
 };
 
-// The shared unit is gathered once and held. The last block's forward and backward are one use.
+// Shared units are gathered once and held. The last block's forward and backward are one use.
 std::vector<Use> uses_in(const Nodes& nodes, const std::vector<Unit>& units) {
   std::vector<Use> uses;
-  const auto begin_use = [&](int block, const Node& node) {
-    const auto unit = std::ranges::find(units, block, &Unit::block);
-    if (unit == units.end() || (!uses.empty() && uses.back().unit == &*unit)) return;
-    uses.push_back({&*unit, &node});
-  };
-  begin_use(no_block, nodes.front());
+  for (const Unit& unit : units) {
+    if (unit.block == no_block) uses.push_back({&unit, &nodes.front()});
+  }
   for (const Node& node : nodes) {
-    if (node.block != no_block) begin_use(node.block, node);
+    const auto unit = std::ranges::find(units, node.block, &Unit::block);
+    if (node.block == no_block || unit == units.end()) continue;
+    if (uses.empty() || uses.back().unit != &*unit) uses.push_back({&*unit, &node});
   }
   return uses;
 }

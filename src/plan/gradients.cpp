@@ -89,7 +89,7 @@ void require_writers(const Graph& graph, const Nodes& nodes) {
   }
   for (const Parameter& parameter : graph.parameters()) {
     const Value used = parameter.whole ? parameter.whole : parameter.value;
-    if (!touched.contains(graph.gradient_of(used).id)) {
+    if (parameter.gradient && !touched.contains(graph.gradient_of(used).id)) {
       throw RunError("the loss does not depend on {}", parameter.name);
     }
   }
@@ -112,6 +112,7 @@ Nodes reduce_gradients(const Context& context, Nodes nodes) {
   std::map<const Node*, std::vector<const Unit*>> begun_by;
   std::map<const Node*, std::vector<const Unit*>> finished_by;
   for (const Unit& unit : context.units) {
+    if (!unit.trains()) continue;
     begun_by[first_writer[unit.grads.id]].push_back(&unit);
     finished_by[last_writer[unit.grads.id]].push_back(&unit);
   }

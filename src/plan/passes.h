@@ -26,7 +26,13 @@ Nodes gather_weights(const Context& context, Nodes nodes);
 
 // From summed gradients to new weights on every rank that needs them.
 Nodes update_weights(const Context& context);
-// The same last stage alone: from loaded weights to working ones.
+// Its part for Muon's units, up to the new values of what each rank keeps.
+struct Gradients {
+  const Unit* unit;
+  Value grads;  // fp32, for the unit's kept range
+};
+Nodes update_by_muon(const Context& context, const std::vector<Gradients>& units);
+// The last stage alone: from loaded weights to working ones.
 Nodes publish_weights(const Context& context);
 
 }  // namespace lockstep::passes

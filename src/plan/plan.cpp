@@ -127,14 +127,18 @@ void count_what_steps_need(Plan& plan) {
 
 Plan::Plan(PlanRequest request_, const Strategy& strategy_)
     : request(std::move(request_)), strategy(strategy_), graph(settings_for(request, strategy)) {
-  const auto record = [&](Mode mode) { return graph.record(mode, [&] { request.build(graph); }); };
+  const auto record = [&](Mode mode) {
+    Nodes nodes = graph.record(mode, [&] { request.build(graph); });
+    return request.lora ? add_adapters(graph, request.lora, std::move(nodes)) : nodes;
+  };
   const bool training = request.mode == Mode::training;
   const bool evaluates = request.mode != Mode::generating;
   Nodes inference = evaluates ? record(Mode::evaluating) : Nodes{};
   Nodes generation = !evaluates || request.generates ? record(Mode::generating) : Nodes{};
   const Nodes forward = training ? record(Mode::training) : Nodes{};
+  if (request.lora) freeze_pretrained(graph, request.lora, forward);
 
-  units = lay_out_units(graph, request, strategy);
+  units = lay_out_units(graph, forward, request, strategy);
   const passes::Context context{graph, request, strategy, units};
   const auto with_weights = [&](Nodes nodes) {
     if (strategy.shards_weights() && !nodes.empty())
@@ -159,6 +163,14 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
 int64_t Plan::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : graph.parameters()) count += parameter.count();
+  return count;
+}
+
+int64_t Plan::trained_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : graph.parameters()) {
+    if (parameter.gradient) count += parameter.count();
+  }
   return count;
 }
 

@@ -60,6 +60,7 @@ struct Plan {
 
   int64_t capacity() const { return graph.settings().capacity[Extent::tokens]; }
   int64_t parameter_count() const;
+  int64_t trained_count() const;  // fewer with LoRA
   // Every step with what it writes, for people.
   std::string listing() const;
 };

@@ -4,6 +4,7 @@
 
 #include "graph/graph.h"
 #include "kernels/device.h"
+#include "plan/lora.h"
 
 namespace lockstep {
 
@@ -14,6 +15,8 @@ struct PlanRequest {
   std::function<void(Graph&)> build;
   std::function<void(Sizes&)> reserve;  // amends the usual capacities
   kernels::AdamW optimizer;             // its constants
+  std::optional<float> muon_momentum;   // with it, Muon takes the hidden matrices
+  Lora lora;
   DType dtype = DType::f32;
   int64_t batch_size = 1;
   int64_t max_length = 1;

@@ -2,21 +2,56 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <set>
 
 namespace lockstep {
 namespace {
 
-// Keeps parameters and slices on 256 bytes, as cuBLASLt likes them.
-constexpr int64_t alignment = 128;
+using Rule = Unit::Rule;
+
+constexpr int64_t alignment = Unit::alignment;
 static_assert(alignment % kernels::ExactSquares::block == 0);
 
-Unit arrange(const Graph& graph, int block, const PlanRequest& request, const Strategy& strategy) {
-  Unit unit{.name = block == no_block ? "shared" : fmt::format("block {}", block), .block = block};
+// Each unit's parameters, by its block and rule.
+using Members = std::map<std::pair<int, Rule>, std::vector<int>>;
+
+Members group_parameters(const Graph& graph, const Nodes& forward, const PlanRequest& request) {
+  std::set<int> hidden;  // the blocks' matrices, but no table that lies among them
+  for (const Node& node : forward) {
+    if (node.projection && node.block != no_block) hidden.insert(node.projection->weight.id);
+  }
+  const auto rule_of = [&](const Parameter& p) {
+    if (forward.empty() || !p.gradient) return Rule::frozen;
+    const bool suits_muon = hidden.contains((p.whole ? p.whole : p.value).id) || is_adapter(p.name);
+    return request.muon_momentum && suits_muon ? Rule::muon : Rule::adamw;
+  };
+  Rule in_blocks = request.muon_momentum ? Rule::muon : Rule::adamw;
+  if (forward.empty() || request.lora) in_blocks = Rule::frozen;
+
+  Members members;
+  for (int i = 0; i < std::ssize(graph.parameters()); ++i) {
+    const Parameter& parameter = graph.parameters()[i];
+    const Rule rule = rule_of(parameter);
+    members[{rule == in_blocks ? parameter.block : no_block, rule}].push_back(i);
+  }
+  return members;
+}
+
+std::string name_for(int block, Rule rule, const PlanRequest& request) {
+  if (block != no_block) return fmt::format("block {}", block);
+  if (rule == Rule::muon) return "adapters";
+  return request.lora && rule == Rule::frozen ? "shared, frozen" : "shared";
+}
+
+Unit arrange(const Graph& graph, const Members::value_type& members, const PlanRequest& request,
+             const Strategy& strategy) {
+  const auto [block, rule] = members.first;
+  Unit unit{.name = name_for(block, rule, request), .block = block, .rule = rule};
   for (const bool decays : {true, false}) {
-    for (int i = 0; i < std::ssize(graph.parameters()); ++i) {
+    for (const int i : members.second) {
       const Parameter& parameter = graph.parameters()[i];
-      if (parameter.block != block || parameter.is_matrix() != decays) continue;
+      if (parameter.is_matrix() != decays) continue;
       const int64_t first = parameter.follows ? unit.slots.back().range.end() : unit.count;
       unit.slots.push_back({i, {first, graph.largest(parameter.value).count()}});
       unit.count = round_up(unit.slots.back().range.end(), alignment);
@@ -25,7 +60,8 @@ Unit arrange(const Graph& graph, int block, const PlanRequest& request, const St
   }
   unit.count = round_up(unit.count, alignment * request.ranks);
   unit.slice = {unit.count / request.ranks * request.rank, unit.count / request.ranks};
-  unit.kept = strategy.shards_optimizer() ? unit.slice : Range{0, unit.count};
+  const bool sharded = unit.trains() ? strategy.shards_optimizer() : strategy.shards_weights();
+  unit.kept = sharded ? unit.slice : Range{0, unit.count};
   return unit;
 }
 
@@ -42,6 +78,7 @@ class Buffers {
       unit_.weights = lasting("weights", dtype, unit_.count, Role::weights);
       unit_.kept_weights = kept_part(unit_.weights);
     }
+    unit_.master = unit_.kept_weights;
   }
 
   void add_gradients(const Strategy& strategy, bool reproducible) {
@@ -60,9 +97,9 @@ class Buffers {
     const auto state = [&](const char* name) {
       return lasting(name, DType::f32, unit_.kept.count, Role::optimizer);
     };
-    unit_.master = graph_.settings().dtype == DType::f32 ? unit_.kept_weights : state("master");
+    if (graph_.settings().dtype != DType::f32) unit_.master = state("master");
     unit_.first_moment = state("first_moment");
-    unit_.second_moment = state("second_moment");
+    if (unit_.rule == Rule::adamw) unit_.second_moment = state("second_moment");
   }
 
  private:
@@ -82,25 +119,21 @@ class Buffers {
 
 }  // namespace
 
-std::vector<Unit> lay_out_units(Graph& graph, const PlanRequest& request,
+std::vector<Unit> lay_out_units(Graph& graph, const Nodes& forward, const PlanRequest& request,
                                 const Strategy& strategy) {
-  std::set<int> blocks;
-  for (const Parameter& parameter : graph.parameters()) blocks.insert(parameter.block);
-
-  const bool training = request.mode == Mode::training;
   std::vector<Unit> units;
-  for (const int block : blocks) {
-    Unit& unit = units.emplace_back(arrange(graph, block, request, strategy));
+  for (const auto& members : group_parameters(graph, forward, request)) {
+    Unit& unit = units.emplace_back(arrange(graph, members, request, strategy));
     Buffers buffers(graph, unit);
     buffers.add_weights(strategy);
-    if (training) {
+    if (unit.trains()) {
       buffers.add_gradients(strategy, request.reproducible);
       buffers.add_optimizer();
     }
     for (const Unit::Slot& slot : unit.slots) {
       const Parameter& parameter = graph.parameters()[slot.parameter];
       graph.place(parameter.value, unit.weights, slot.range.first);
-      if (training) graph.place(parameter.gradient, unit.grads, slot.range.first);
+      if (unit.trains()) graph.place(parameter.gradient, unit.grads, slot.range.first);
     }
   }
   return units;

@@ -14,10 +14,14 @@ struct Range {
   int64_t end() const { return first + count; }
 };
 
-// The parameters of one block, or those outside all blocks, end to end in flat buffers: first the
-// ones that decay, then the rest. A unit is reduced, updated and gathered as a whole, and cut into
-// one equal slice per rank.
+// Parameters that are updated by one rule, end to end in flat buffers: first the ones that decay,
+// then the rest. A unit is reduced, updated and gathered as a whole, and cut into one equal slice
+// per rank. Each block has one, and what lies outside the blocks or has another rule is shared.
 struct Unit {
+  // Keeps parameters and slices on 256 bytes, as cuBLASLt likes them.
+  static constexpr int64_t alignment = 128;
+
+  enum class Rule { frozen, adamw, muon };
   struct Slot {
     int parameter;  // in Graph::parameters
     Range range;    // with any padding rows
@@ -25,6 +29,7 @@ struct Unit {
 
   std::string name;
   int block = no_block;
+  Rule rule = Rule::frozen;
   std::vector<Slot> slots;
   int64_t count = 0;
   int64_t decayed = 0;
@@ -33,15 +38,21 @@ struct Unit {
 
   Value weights;       // all of them, in the working type
   Value kept_weights;  // in the working type
-  Value grads;         // all of them, where the backward pass writes
-  Value sums;          // where micro-batches add up; `grads` itself when that is lasting
+  Value master;        // what is loaded and saved: fp32, or kept_weights itself if that is frozen
+
+  // A frozen unit has none of the rest.
+  Value grads;  // all of them, where the backward pass writes
+  Value sums;   // where micro-batches add up; `grads` itself when that is lasting
   Value kept_sums;
-  Value master;  // this and the moments are fp32, and cover `kept`
-  Value first_moment;
-  Value second_moment;
+  Value first_moment;   // both are fp32, and cover `kept`
+  Value second_moment;  // AdamW's alone
+
+  bool trains() const { return rule != Rule::frozen; }
 };
 
 // Gives every parameter and gradient its place, and makes the state that the request needs.
-std::vector<Unit> lay_out_units(Graph& graph, const PlanRequest& request, const Strategy& strategy);
+// `forward` is the recording for training, if there is one.
+std::vector<Unit> lay_out_units(Graph& graph, const Nodes& forward, const PlanRequest& request,
+                                const Strategy& strategy);
 
 }  // namespace lockstep

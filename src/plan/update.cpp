@@ -62,8 +62,12 @@ class Update {
     });
   }
 
+  void muon(const std::vector<Gradients>& units) {
+    for (Node& node : update_by_muon(context_, units)) nodes_.push_back(std::move(node));
+  }
+
   void cast(const Unit& unit) {
-    if (!unit.master || unit.master == unit.kept_weights) return;
+    if (unit.master == unit.kept_weights) return;
     add("cast " + unit.name, [master = unit.master, working = unit.kept_weights](Frame& f) {
       f.run(kernels::Copy{f.read(master), f.update(working)});
     });
@@ -71,7 +75,8 @@ class Update {
 
   // Hands this rank's new slice to the others, if they hold the whole and did not compute it.
   void share(const Unit& unit) {
-    if (!context_.strategy.shards_optimizer() || context_.strategy.shards_weights()) return;
+    const Strategy& strategy = context_.strategy;
+    if (!unit.trains() || !strategy.shards_optimizer() || strategy.shards_weights()) return;
     add("start gathering " + unit.name,
         [whole = unit.weights](Frame& f) { f.start(Collective::all_gather, whole); });
     in_flight_.push_back(&unit);
@@ -102,16 +107,20 @@ class Update {
 
 Nodes update_weights(const Context& context) {
   Update update(context);
-  std::vector<Value> grads;
+  std::vector<Gradients> for_adamw, for_muon;
   for (const Unit& unit : context.units) {
-    grads.push_back(update.finish_gradients(unit));
-    update.measure(unit, grads.back());
+    if (!unit.trains()) continue;
+    const Value grads = update.finish_gradients(unit);
+    update.measure(unit, grads);
+    (unit.rule == Unit::Rule::muon ? for_muon : for_adamw).push_back({&unit, grads});
   }
   update.agree_on_norm();
-  for (size_t i = 0; i < grads.size(); ++i) {
-    update.adamw(context.units[i], grads[i]);
-    update.share(context.units[i]);
+  for (const auto& [unit, grads] : for_adamw) {
+    update.adamw(*unit, grads);
+    update.share(*unit);
   }
+  update.muon(for_muon);
+  for (const auto& [unit, grads] : for_muon) update.share(*unit);
   return update.finish();
 }
 

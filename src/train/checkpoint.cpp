@@ -1,11 +1,11 @@
 #include "train/checkpoint.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/digest.h"
 #include "core/progress.h"
 #include "io/json.h"
-#include "train/staging.h"
 
 namespace lockstep {
 
@@ -15,6 +15,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, updates, scaler, hopeless_ste
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fact, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, rank, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Entry, name, shape, pieces)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Origin, tensor, sample)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Adaptation, base, base_files, rank, alpha, dropout,
+                                   in_by_out, frozen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, state, definition, parameters, checksums)
 
 namespace {
@@ -36,12 +39,14 @@ Manifest read_manifest(const fs::path& file) {
     throw InputError("{}: its checksum does not match", file.string());
   }
   const Json json = parse_json_object(text, file.string());
-  if (member(json, "version") != checkpoint_version) {
+  if (member(json, "version") != 1 && member(json, "version") != checkpoint_version) {
     throw NewerFormat("{}: it has format version {}, and this Lockstep reads up to version {}",
                       file.string(), json_text(member(json, "version")), checkpoint_version);
   }
   try {
-    return json.get<Manifest>();
+    auto manifest = json.get<Manifest>();
+    if (json.contains("lora")) manifest.lora = json["lora"].get<Manifest::Adaptation>();
+    return manifest;
   } catch (const Json::exception& error) {
     throw InputError("{}: {}", file.string(), error.what());
   }
@@ -51,9 +56,19 @@ Manifest read_manifest(const fs::path& file) {
 
 std::string rank_file(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
 
+int64_t Manifest::Entry::count() const {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+}
+
+const Manifest::Entry* Manifest::find(const std::string& parameter) const {
+  const auto entry = std::ranges::find(parameters, parameter, &Entry::name);
+  return entry == parameters.end() ? nullptr : &*entry;
+}
+
 void Manifest::save(const fs::path& folder) const {
   Json json = *this;
-  json["version"] = checkpoint_version;
+  json["version"] = lora ? checkpoint_version : 1;
+  if (lora) json["lora"] = *lora;
   std::string text = json_text(json, 1);
   text.erase(text.rfind('\n'));  // the closing brace
   write_file(folder / manifest_file, text + seal_for(text));
@@ -88,11 +103,30 @@ const WeightsReader& Checkpoint::open(int rank) {
   return open_files_.try_emplace(rank, folder_ / rank_file(rank)).first->second;
 }
 
+void Checkpoint::use_base(const fs::path& files) {
+  if (!manifest_.lora || manifest_.lora->base.empty()) return;
+  if (!fs::exists(files)) {
+    throw InputError(
+        "{}: its frozen weights were in {}, which has gone; put the model {} back there",
+        folder_.string(), files.string(), manifest_.lora->base);
+  }
+  const WeightsReader& base = base_.emplace(files);
+  for (const auto& [name, origin] : manifest_.lora->frozen) {
+    if (base.sample(origin.tensor) == origin.sample) continue;
+    throw InputError("{}: tensor {} is not the one that the adapters in {} were trained on",
+                     base.path().string(), origin.tensor, folder_.string());
+  }
+}
+
 void Checkpoint::read(const std::string& kind, const std::string& parameter, int64_t first,
                       std::span<float> to) {
-  const auto entry = std::ranges::find(manifest_.parameters, parameter, &Manifest::Entry::name);
+  const Manifest::Entry* entry = manifest_.find(parameter);
+  if (entry != nullptr && entry->pieces.empty() && manifest_.lora) {
+    if (!base_) use_base(manifest_.lora->base_files);
+    return base_.value().read(manifest_.lora->frozen.at(parameter).tensor, first, to);
+  }
   const std::string tensor = kind + "/" + parameter;
-  if (entry != manifest_.parameters.end()) {
+  if (entry != nullptr) {
     for (const Manifest::Piece& piece : entry->pieces) {
       const int64_t count = std::min(piece.first + piece.count - first, std::ssize(to));
       if (count <= 0) continue;
@@ -104,48 +138,9 @@ void Checkpoint::read(const std::string& kind, const std::string& parameter, int
   if (!to.empty()) throw InputError("{}: it lacks part of {}", folder_.string(), tensor);
 }
 
-namespace {
-
-void write_model(Checkpoint& checkpoint, const fs::path& aside) {
-  const Manifest& manifest = checkpoint.manifest();
-  for (const auto& [name, checksum] : manifest.checksums) {
-    if (!name.starts_with("rank-")) copy_file_atomically(checkpoint.folder() / name, aside / name);
-  }
-
-  std::vector<SafetensorsWriter::Declaration> tensors;
-  for (const Manifest::Entry& entry : manifest.parameters) {
-    tensors.push_back({entry.name, entry.shape});
-  }
-  SafetensorsWriter writer(aside / weights_file, tensors);
-  std::vector<float> values;
-  for (const Manifest::Entry& entry : manifest.parameters) {
-    const int64_t count = entry.pieces.back().first + entry.pieces.back().count;
-    for (int64_t done = 0; done < count; done += staging_values) {
-      values.resize(std::min(staging_values, count - done));
-      checkpoint.read("weights", entry.name, done, values);
-      writer.append(values);
-      progress::beat();
-    }
-  }
-  writer.commit();
-}
-
-}  // namespace
-
 void discard(const fs::path& aside) {
   std::error_code ignored;
   fs::remove_all(aside, ignored);
-}
-
-void export_model(Checkpoint& checkpoint, const fs::path& to) {
-  const fs::path aside = begin_folder(to);
-  try {
-    write_model(checkpoint, aside);
-  } catch (const Error&) {
-    discard(aside);
-    throw;
-  }
-  commit_folder(to);
 }
 
 }  // namespace lockstep

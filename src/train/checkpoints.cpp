@@ -33,12 +33,20 @@ int64_t step_in(const fs::path& path) {
   return matches ? std::stoll(name.substr(5)) : 0;
 }
 
-void write_slice(Executor& executor, const fs::path& file) {
+// Frozen weights stay in the base model's files, if it has any.
+bool is_saved(const Unit& unit, const ModelSource& model) {
+  return unit.trains() || model.folder.empty();
+}
+
+void write_slice(Executor& executor, const ModelSource& model, const fs::path& file) {
   const Plan& plan = executor.plan();
   const auto for_each_tensor = [&](const auto& work) {
     for (const Unit& unit : plan.units) {
+      if (!is_saved(unit, model)) continue;
       for (const Piece& piece : pieces_in(plan.graph, unit, unit.slice)) {
-        for (const Kind& kind : kinds) work(unit, piece, kind);
+        for (const Kind& kind : kinds) {
+          if (unit.*kind.buffer) work(unit, piece, kind);
+        }
       }
     }
   };
@@ -60,16 +68,18 @@ void write_slice(Executor& executor, const fs::path& file) {
 }
 
 // Which rank wrote what follows from the layout, so no rank has to say.
-std::vector<Manifest::Entry> index_of(const Plan& plan) {
+std::vector<Manifest::Entry> index_of(const Plan& plan, const ModelSource& model) {
   const std::vector<Parameter>& parameters = plan.graph.parameters();
-  std::vector<Manifest::Entry> entries(parameters.size());
+  std::vector<Manifest::Entry> entries;
+  entries.reserve(parameters.size());
+  for (const Parameter& parameter : parameters)
+    entries.push_back({parameter.name, parameter.shape});
   for (const Unit& unit : plan.units) {
+    if (!is_saved(unit, model)) continue;
     for (int rank = 0; rank < plan.request.ranks; ++rank) {
       const Range slice{rank * unit.slice.count, unit.slice.count};
       for (const Piece& piece : pieces_in(plan.graph, unit, slice)) {
         Manifest::Entry& entry = entries[piece.parameter - parameters.data()];
-        entry.name = piece.parameter->name;
-        entry.shape = piece.parameter->shape;
         entry.pieces.push_back({rank, piece.elements.first, piece.elements.count});
       }
     }
@@ -161,7 +171,7 @@ void Checkpoints::save(Replica& replica, const ModelSource& model, Manifest mani
     });
     std::string checksum;
     world_.together([&] {
-      write_slice(replica.executor(), aside / rank_file(world_.rank()));
+      write_slice(replica.executor(), model, aside / rank_file(world_.rank()));
       checksum = checksum_of(aside / rank_file(world_.rank()));
     });
     const std::vector<std::string> checksums = world_.all_gather(checksum);
@@ -169,7 +179,7 @@ void Checkpoints::save(Replica& replica, const ModelSource& model, Manifest mani
       for (int rank = 0; rank < world_.size(); ++rank) {
         manifest.checksums[rank_file(rank)] = checksums[rank];
       }
-      manifest.parameters = index_of(replica.plan());
+      manifest.parameters = index_of(replica.plan(), model);
       manifest.save(aside);
       commit_folder(folder);
     });

@@ -45,6 +45,7 @@ class StoredWeights {
   void match_all(const std::vector<Parameter>& parameters) {
     std::vector<std::string> fresh;
     for (const Parameter& parameter : parameters) {
+      if (is_adapter(parameter.name)) continue;
       lacks_head(parameter) ? fresh.push_back(parameter.name) : match(parameter);
     }
     std::vector<std::string> unused;
@@ -70,7 +71,7 @@ class StoredWeights {
            (parameter.shape.front() == 1 && file_.at(present.front()).shape.front() > 1);
   }
 
-  // False for a fresh head.
+  // False for a fresh head or an adapter.
   bool read(const Parameter& parameter, int64_t first, std::span<float> to) const {
     if (!names_.contains(parameter.name)) return false;
     const std::string& name = names_.at(parameter.name);
@@ -157,7 +158,10 @@ Source initial_weights(Replica& replica, const ModelSource& model, uint64_t seed
 }
 
 bool starts_fresh(const ModelSource& model, const Parameter& parameter) {
-  if (has_grown(model, parameter)) return true;
+  // Added tokens may also have taken spare rows.
+  const bool has_row_for_each_token =
+      parameter.block == no_block && parameter.shape.front() == model.model->sizes().vocabulary;
+  if (model.adds_tokens && has_row_for_each_token) return true;
   if (!model.model->is_head(parameter.name)) return false;
   try {
     return StoredWeights(model).lacks_head(parameter);

@@ -4,6 +4,7 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "train/evaluation.h"
+#include "train/export.h"
 #include "train/metrics_file.h"
 #include "train/profiler.h"
 #include "train/state.h"
@@ -60,7 +61,7 @@ class Loop {
       if (!stopping_ && evaluation_is_due()) evaluate();
       const bool is_best = deck_.train.keep_best && state_.best_step == state_.step;
       if (is_over() || stopping_ || is_best || is_saved()) save();
-      if (is_best) export_to("best");
+      if (is_best) export_to("best", "best/adapter");
       // While the numbers are wrong, the older checkpoints may be the only good ones.
       if (is_saved() && state_.hopeless_steps == 0) run_.checkpoints.remove_old(deck_.train.keep);
       if (is_over() && !evaluation_is_due()) return finish();
@@ -177,19 +178,22 @@ class Loop {
     if (deck_.train.check_every > 0 && !every(deck_.train.check_every)) {
       require_same_weights(run_.replica, ExitCode::failure);
     }
-    run_.checkpoints.save(run_.replica, run_.model, {state_, run_.definition});
+    run_.checkpoints.save(run_.replica, run_.model,
+                          {.state = state_, .definition = run_.definition, .lora = run_.lora});
     log::info("saved {}", run_.checkpoints.path_of(state_.step).string());
   }
 
   // From the checkpoint, so that no rank has to gather the model.
-  void export_to(const char* name) {
+  void export_to(const char* name, const char* adapter) {
     progress::at("exporting the model");
     const fs::path folder = fs::path(deck_.output) / name;
     world_.on_first_rank([&] {
       Checkpoint checkpoint(run_.checkpoints.path_of(state_.step));
       export_model(checkpoint, folder);
+      export_adapter(checkpoint, fs::path(deck_.output) / adapter);
     });
-    log::info("wrote {}", folder.string());
+    log::info("wrote {}{}", folder.string(),
+              run_.lora ? " and " + (fs::path(deck_.output) / adapter).string() : "");
   }
 
   ExitCode finish() {
@@ -208,7 +212,7 @@ class Loop {
     } else if (state_.updates < state_.step) {
       log::info("{} of {} steps were skipped", state_.step - state_.updates, state_.step);
     }
-    export_to("model");
+    export_to("model", "adapter");
     return ExitCode::done;
   }
 

@@ -15,6 +15,7 @@ struct Run {
   const Dataset* valid;  // may be null
   Checkpoints& checkpoints;
   std::vector<Fact> definition;
+  std::optional<Manifest::Adaptation> lora;
   RunState state;
   Stopwatch since_launch;
 };

@@ -1,6 +1,7 @@
 #include "train/planning.h"
 
 #include "core/log.h"
+#include "train/adaptation.h"
 
 namespace lockstep {
 namespace {
@@ -31,6 +32,10 @@ Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hard
                     .beta2 = deck.optimizer.betas.second,
                     .epsilon = deck.optimizer.eps,
                     .weight_decay = deck.optimizer.weight_decay},
+      .muon_momentum = deck.optimizer.name == "muon"
+                           ? std::optional(static_cast<float>(deck.optimizer.momentum))
+                           : std::nullopt,
+      .lora = mode == Mode::training ? lora_for(deck, source) : Lora{},
       .dtype = working_type(deck, hardware),
       .batch_size = mode == Mode::generating ? 1 : deck.batch.size,
       .max_length = mode == Mode::generating ? source.task->context_length() : source.max_length,

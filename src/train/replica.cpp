@@ -60,6 +60,7 @@ Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mo
   log::info("{} parameters in {}; {} a rank with {}", plan.parameter_count(),
             name_of(plan.request.dtype), log::human_bytes(plan.memory.peak()),
             describe(plan.strategy));
+  if (plan.request.lora) log::info("{} of them train", plan.trained_count());
   if (deck.parallel.reproducible) advise_on_reproducing(deck, plan);
   return plan;
 }

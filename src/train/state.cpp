@@ -32,6 +32,7 @@ void fill(Executor& executor, Value Unit::*buffer, const Source& source) {
   std::vector<float> values(staging_values);
   std::vector<uint16_t> halves(staging_values);
   for (const Unit& unit : executor.plan().units) {
+    if (!(unit.*buffer)) continue;
     for (const Piece& piece : pieces_in(executor.plan().graph, unit, unit.kept)) {
       in_parts(tensor_of(executor, unit, unit.*buffer, piece), [&](const Tensor& to, int64_t done) {
         source(*piece.parameter, piece.elements.first + done, std::span(values).first(to.cols));
@@ -45,19 +46,20 @@ void fill(Executor& executor, Value Unit::*buffer, const Source& source) {
 
 void drain(Executor& executor, const Unit& unit, Value Unit::*buffer, const Piece& piece,
            const std::function<void(std::span<const float>)>& sink) {
-  std::vector<float> values;
+  std::vector<float> raw, values;
   in_parts(tensor_of(executor, unit, unit.*buffer, piece), [&](const Tensor& from, int64_t) {
+    raw.resize(from.cols);
+    executor.device().download(from, raw.data());
+    if (from.dtype == DType::f32) return sink(raw);
     values.resize(from.cols);
-    executor.device().download(from, values.data());
+    widen(raw.data(), from.dtype, values.data(), from.cols);
     sink(values);
   });
 }
 
 void load_weights(Replica& replica, const Source& source) {
   progress::at("loading the weights");
-  const bool training = replica.plan().request.mode == Mode::training;
-  replica.world().together(
-      [&] { fill(replica.executor(), training ? &Unit::master : &Unit::kept_weights, source); });
+  replica.world().together([&] { fill(replica.executor(), &Unit::master, source); });
   replica.executor().run(replica.plan().publish);
   require_same_weights(replica, ExitCode::bad_input);
 }
@@ -70,7 +72,9 @@ void require_same_weights(Replica& replica, ExitCode code) {
   std::vector<float> bytes(staging_values);
   std::vector<Fact> digests;
   for (const Unit& unit : plan.units) {
-    const bool has_whole_master = unit.master && !plan.strategy.shards_optimizer();
+    // Frozen weights are compared once, when they are loaded.
+    if (!unit.trains() && code != ExitCode::bad_input) continue;
+    const bool has_whole_master = !plan.strategy.shards_optimizer();
     Digest digest;
     in_parts(executor.lasting(has_whole_master ? unit.master : unit.weights),
              [&](const Tensor& part, int64_t) {

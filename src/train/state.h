@@ -20,9 +20,9 @@ std::vector<Piece> pieces_in(const Graph& graph, const Unit& unit, Range range);
 // Gives a parameter's elements from `first` on.
 using Source = std::function<void(const Parameter&, int64_t first, std::span<float> to)>;
 
-// Fills one of the buffers that cover each unit's kept range.
+// Fills one of the buffers that cover each unit's kept range, where the unit has it.
 void fill(Executor& executor, Value Unit::*buffer, const Source& source);
-// Reads a piece of such an fp32 buffer.
+// Reads a piece of such a buffer.
 void drain(Executor& executor, const Unit& unit, Value Unit::*buffer, const Piece& piece,
            const std::function<void(std::span<const float>)>& sink);
 

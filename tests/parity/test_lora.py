@@ -1,0 +1,91 @@
+"""LoRA beside PEFT, for every family."""
+
+import json
+
+import peft
+import pytest
+import reference
+import torch
+from check import differences
+from families.gpt2 import Gpt2
+from families.llama import Qwen2, Qwen3
+from family import all_families
+from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL_TARGETS
+from trial import Trial
+
+LORA = ["lora.rank=4", "lora.alpha=6"]
+SHARDED = ["memory.zero=3", "memory.recompute=block", "batch.micro_tokens=1"]
+
+
+class LoraTrial:
+    """PEFT starts from the adapters that a run without a learning rate leaves."""
+
+    def __init__(self, program, family, *settings):
+        self.family, self.settings = family, [*LORA, *settings]
+        self.trial = Trial.of_random_model(family, program.folder)
+        self.start = program.folder / "start"
+        still = self.train(program, "optimizer.lr=0", "train.steps=1", "data.valid=null")
+        self.config = json.loads((still.output / "adapter" / "adapter_config.json").read_text())
+        self.trial.trained = self.with_adapter(still)
+        self.trial.steps = reference.train(family, self.trial.trained, self.trial.examples)
+
+    def train(self, program, *overrides, **options):
+        return self.trial.train(program, *self.settings, *overrides, **options)
+
+    def with_adapter(self, run):
+        model, _ = self.family.load(self.start)
+        load_adapter(model, run.output / "adapter")
+        return model.eval()
+
+    def check(self, run):
+        """The steps, the merged model, and the adapter in PEFT."""
+        self.trial.check_steps(run)
+        self.trial.check_export(run)
+        loaded = reference.evaluate(self.family, self.with_adapter(run), self.trial.examples)
+        assert not differences(run.evals, [loaded])
+        with torch.no_grad():
+            adapted, merged = (
+                self.family.outputs(model, self.trial.examples[:1])
+                for model in (self.with_adapter(run), self.family.load(run.output / "model")[0])
+            )
+        torch.testing.assert_close(adapted, merged, rtol=1e-5, atol=1e-5)
+
+
+def load_adapter(model, folder):
+    """It changes the model in place."""
+    config = peft.LoraConfig.from_pretrained(folder)
+    config.inference_mode = False
+    report = peft.get_peft_model(model, config).load_adapter(folder, "default", is_trainable=True)
+    assert not report.missing_keys and not report.unexpected_keys, report
+
+
+@pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)
+def test_usual_targets(lockstep, family):
+    lora = LoraTrial(lockstep, family)
+    model_type = json.loads((lora.start / "config.json").read_text())["model_type"]
+    usual = USUAL_TARGETS.get(model_type, ["layer_1", "layer_2"])  # PEFT has none for XLNet
+    assert sorted(lora.config["target_modules"]) == sorted(usual)
+    lora.check(lora.train(lockstep, *SHARDED, ranks=2))
+
+
+def test_all_linear_layers(lockstep, simulator):
+    lora = LoraTrial(lockstep, Qwen3(), "lora.targets=all-linear", "lora.rank=8")
+    assert len(lora.config["target_modules"]) == 7
+    lora.check(lora.train(lockstep, "memory.zero=2", "memory.reuse=false", ranks=3))
+    settings = ["device=cuda", "precision=fp16", "loss_scale.initial=256", "memory.zero=1"]
+    lora.trial.check_steps(lora.train(simulator, *settings, ranks=2), "fp16")
+
+
+def test_one_of_two_modules_with_the_same_last_word(lockstep):
+    lora = LoraTrial(lockstep, Gpt2(), "lora.targets=[mlp.c_proj]")
+    assert lora.config["target_modules"] == [f"transformer.h.{i}.mlp.c_proj" for i in (0, 1)]
+    lora.check(lora.train(lockstep))
+
+
+@pytest.mark.skipif("not config.getoption('--gpu')", reason="it needs --gpu")
+def test_on_a_gpu(lockstep):
+    lora = LoraTrial(lockstep, Qwen2(), "lora.targets=all-linear", "lora.rank=8", "device=cuda")
+    lora.check(lora.train(lockstep, "memory.recompute=block"))
+    for precision in ("bf16", "fp16"):
+        run = lora.train(lockstep, f"precision={precision}", "loss_scale.initial=256")
+        lora.trial.check_steps(run, precision)
