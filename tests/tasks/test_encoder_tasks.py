@@ -11,7 +11,8 @@ import transformers
 from rouge_score.rouge_scorer import RougeScorer
 from safetensors.torch import load_file, save_file
 
-WORDS = "rain fell all day we left early the road was wet dogs bark at night cat ##s ##ing".split()
+WORDS = ["rain", "fell", "all", "day", "we", "left", "the", "road", "was", "wet", "dogs", "bark"]
+PIECES = ["cat", "##s", "##ing"]
 MAX_LENGTH = 40
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 
@@ -22,7 +23,7 @@ torch.set_num_threads(1)
 def bert(tmp_path_factory):
     """A folder like bert-base-uncased's, with pre-training's heads and a WordPiece vocabulary."""
     folder = tmp_path_factory.mktemp("bert")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS, *PIECES]
     torch.manual_seed(0)
     config = transformers.BertConfig(
         vocab_size=len(words),
