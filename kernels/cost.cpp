@@ -40,7 +40,7 @@ struct Measure {
   Cost operator()(const Copy& k) const { return {"copy", 0, bytes_of(k.x, k.out)}; }
   Cost operator()(const Matmul& k) const {
     return {"matmul", 2 * static_cast<double>(k.out.count()) * static_cast<double>(k.depth()),
-            bytes_of(k.a, k.b, k.bias) + written(k.out, k.accumulate)};
+            bytes_of(k.a, k.b, k.bias, k.added(), k.out)};
   }
   Cost operator()(const ColumnSum& k) const { return {"column sum", 0, bytes_of(k.x, k.out)}; }
   Cost operator()(const Embedding& k) const {
@@ -66,6 +66,14 @@ struct Measure {
   Cost operator()(const ActivationBackward& k) const {
     return {"activation backward", 0, bytes_of(k.x, k.grad_out, k.grad_x)};
   }
+  Cost operator()(const Sinusoids& k) const { return {"sinusoids", 0, bytes_of(k.out)}; }
+  Cost operator()(const Rotary& k) const {
+    return {"rotary", 0, bytes_of(k.x, k.sinusoids, k.out)};
+  }
+  Cost operator()(const RotaryBackward& k) const {
+    const Tensor x = k.forward.query_weight ? k.forward.x : Tensor{};
+    return {"rotary backward", 0, bytes_of(x, k.forward.sinusoids) + 2 * bytes_of(k.grads)};
+  }
   Cost operator()(const Attention& k) const {
     return {"attention", 4 * visible_pairs(k, host_copy) * static_cast<double>(k.q.cols),
             bytes_of(k.q, k.k, k.v, k.bias, k.out, k.log_sum_exp)};
@@ -75,8 +83,19 @@ struct Measure {
     return {"attention backward", 2 * forward.flops,
             forward.bytes + bytes_of(k.grad_out, k.grad_q, k.grad_k, k.grad_v, k.grad_bias)};
   }
+  Cost operator()(const AddBias& k) const { return {"add bias", 0, bytes_of(k.x, k.out)}; }
+  Cost operator()(const RelativeBias& k) const {
+    return {"relative bias", 0, bytes_of(k.by_distance, k.q, k.out)};
+  }
+  Cost operator()(const RelativeBiasBackward& k) const {
+    return {"relative bias backward", 0,
+            bytes_of(k.forward.q, k.grad_out, k.grad_by_distance, k.grad_q, k.grad_segments)};
+  }
   Cost operator()(const CrossEntropy& k) const {
     return {"cross-entropy", 0, written(k.logits, k.write_gradient)};
+  }
+  Cost operator()(const BinaryCrossEntropy& k) const {
+    return {"binary cross-entropy", 0, written(k.logits, k.write_gradient)};
   }
   Cost operator()(const Sum& k) const { return {"sum", 0, bytes_of(k.x)}; }
   Cost operator()(const Accumulate& k) const {
@@ -88,7 +107,13 @@ struct Measure {
         "AdamW", 0,
         2 * bytes_of(k.weights, k.first_moment, k.second_moment) + bytes_of(k.grads, k.working)};
   }
-  Cost operator()(const auto& /*kernel*/) const { return {"other"}; }
+  Cost operator()(const MuonMomentum& k) const {
+    return {"Muon's momentum", 0, bytes_of(k.grads, k.direction) + 2 * bytes_of(k.momentum)};
+  }
+  Cost operator()(const Normalize& k) const { return {"normalize", 0, bytes_of(k.x, k.out)}; }
+  Cost operator()(const MuonStep& k) const {
+    return {"Muon's step", 0, 2 * bytes_of(k.weights) + bytes_of(k.step, k.working)};
+  }
 };
 
 }  // namespace
@@ -106,7 +131,9 @@ std::string variant_of(const Kernel& kernel) {
 std::string shape_of(const Kernel& kernel) {
   const auto* product = std::get_if<Matmul>(&kernel);
   if (product == nullptr) return "";
-  return fmt::format("{} x {} x {}", product->out.rows, product->out.cols, product->depth());
+  return fmt::format("{}{} x {} x {}",
+                     product->batch > 1 ? fmt::format("{} of ", product->batch) : "",
+                     product->out.rows / product->batch, product->out.cols, product->depth());
 }
 
 }  // namespace lockstep::kernels

@@ -1,10 +1,10 @@
 #include "kernels/cuda/context.h"
 
-#include <iterator>
 #include <limits>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "kernels/cost.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/stamps.h"
@@ -17,19 +17,7 @@ void check(cudaError_t status, std::string_view what) {
   throw RunError("CUDA: {}: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
-std::string_view name_of(const kernels::Kernel& kernel) {
-  // In the order of the alternatives.
-  // clang-format off
-  static constexpr std::string_view names[] = {
-      "zero", "copy", "matmul", "column sum", "embedding", "embedding backward", "dropout", "norm",
-      "norm backward", "activation", "activation backward", "sinusoids", "rotary",
-      "rotary backward", "attention", "attention backward", "add bias", "relative bias", "relative bias backward", "cross-entropy", "binary cross-entropy",
-      "sum", "accumulate", "exact squares", "AdamW", "Muon's momentum",
-      "normalize", "Muon's step"};
-  // clang-format on
-  static_assert(std::size(names) == std::variant_size_v<kernels::Kernel>);
-  return names[kernel.index()];
-}
+std::string_view name_of(const kernels::Kernel& kernel) { return kernels::cost_of(kernel).kind; }
 
 void note_slow_path(const Context& context, std::string_view reason) {
   if (context.plain) return;
