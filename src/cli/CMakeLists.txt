@@ -1,6 +1,6 @@
 # Objects, so that every program below is the same one on another GPU back end.
 add_library(lockstep_cli OBJECT
-  arguments.cpp doctor.cpp eval.cpp export.cpp main.cpp plan.cpp predict.cpp prepare.cpp print.cpp
+  arguments.cpp doctor.cpp eval.cpp export.cpp main.cpp plan.cpp predict.cpp prepare.cpp print.cpp scaling.cpp
   tokenize.cpp train.cpp)
 target_link_libraries(lockstep_cli PUBLIC lockstep_train lockstep_cpu PRIVATE CLI11::CLI11)
 # CLI11 is all templates and runs once.

@@ -23,6 +23,19 @@ void add_ranks(CLI::App* command, int& ranks, const char* meaning) {
   command->add_option("--ranks", ranks, meaning)->check(CLI::Range(1, 1 << 20));
 }
 
+void add_estimate(CLI::App* plan, EstimateOptions& options) {
+  CLI::Option* estimate = plan->add_flag("--estimate", options.wanted,
+                                         "Also estimate a step's time on 1 to 1,024 ranks");
+  const auto add = [&](const char* name, std::optional<double>& value, const char* meaning,
+                       double least) {
+    plan->add_option(name, value, meaning)->check(CLI::Range(least, 1e9))->needs(estimate);
+  };
+  add("--tflops", options.tflops, "TFLOP/s that a rank reaches in matrix products", 1e-9);
+  add("--memory-bandwidth", options.memory_bandwidth, "GB/s of a rank's memory", 1e-9);
+  add("--bandwidth", options.bandwidth, "GB/s that a rank can send to others", 1e-9);
+  add("--latency", options.latency, "Microseconds that a message takes", 0);
+}
+
 }  // namespace
 
 Arguments parse_arguments(int argc, char** argv) {
@@ -62,6 +75,7 @@ Arguments parse_arguments(int argc, char** argv) {
   add_ranks(with_deck(plan, arguments), arguments.plan.ranks, "Plan for this many ranks");
   CLI::Option* json = plan->add_flag("--json", arguments.plan.json, "Print one JSON object");
   plan->add_flag("--steps", arguments.plan.steps, "Print the step list too")->excludes(json);
+  add_estimate(plan, arguments.plan.estimate);
 
   CLI::App* exporter = add_command(app, "export", "Write a checkpoint as a Hugging Face folder",
                                    "lockstep export runs/gpt2/checkpoints/step-00000500 my-model");

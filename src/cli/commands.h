@@ -20,10 +20,18 @@ struct PredictOptions {
 ExitCode predict(World& world, const Deck& deck, const PredictOptions& options);
 
 // These need one process, and no MPI.
+struct EstimateOptions {
+  bool wanted = false;
+  std::optional<double> tflops;
+  std::optional<double> memory_bandwidth;  // GB/s
+  std::optional<double> bandwidth;         // GB/s
+  std::optional<double> latency;           // microseconds
+};
 struct PlanOptions {
   int ranks = 0;  // 0 for as many as `train` would start
   bool json = false;
   bool steps = false;
+  EstimateOptions estimate;
 };
 void plan(const Deck& deck, const PlanOptions& options);
 void export_checkpoint(const std::string& checkpoint, const std::string& out);

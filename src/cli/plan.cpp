@@ -1,6 +1,7 @@
 #include <sched.h>
 
 #include "cli/commands.h"
+#include "cli/scaling.h"
 #include "core/log.h"
 #include "train/planning.h"
 
@@ -58,7 +59,8 @@ const char* device_name(const Plan& plan) {
   return plan.request.device == DeviceKind::cpu ? "cpu" : "cuda";
 }
 
-std::string as_json(const Plan& plan, int64_t supply) {
+std::string as_json(const Plan& plan, int64_t supply,
+                    const std::optional<ScalingEstimate>& estimate) {
   std::string text = fmt::format(
       R"({{"device":"{}","precision":"{}","ranks":{},"parameters":{},"micro_tokens":{},"zero":{},)"
       R"("recompute":"{}",)",
@@ -67,6 +69,7 @@ std::string as_json(const Plan& plan, int64_t supply) {
   for (const auto& [name, bytes] : accounts(plan.memory)) {
     text += fmt::format(R"("{}_bytes":{},)", name, bytes);
   }
+  if (estimate) text += fmt::format(R"("estimate":{},)", estimate->json());
   return text + fmt::format(R"("logits_bytes":{},"supply_bytes":{},"fits":{}}})",
                             plan.memory.logits, supply, plan.memory.peak() <= supply);
 }
@@ -98,8 +101,12 @@ void plan(const Deck& deck, const PlanOptions& options) {
   const int64_t supply = supposed.hardware.supply;
   const Plan chosen = plan_for(deck, model, Mode::training, supposed.hardware);
 
+  std::optional<ScalingEstimate> estimate;
+  if (options.estimate.wanted) estimate.emplace(deck, model, supposed.hardware, options.estimate);
+
   if (options.steps) print(chosen.listing());
-  print(options.json ? as_json(chosen, supply) : as_table(chosen, supposed));
+  print(options.json ? as_json(chosen, supply, estimate) : as_table(chosen, supposed));
+  if (estimate && !options.json) print("\n" + estimate->table());
   if (chosen.memory.peak() > supply) log::line(explain_shortfall(deck, chosen, supply));
 }
 

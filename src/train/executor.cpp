@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/progress.h"
+#include "plan/estimate.h"
 #include "train/staging.h"
 
 namespace lockstep {

@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "io/json.h"
+#include "plan/estimate.h"
 
 namespace lockstep {
 namespace {

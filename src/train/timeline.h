@@ -10,11 +10,6 @@
 
 namespace lockstep {
 
-// Whether a phase counts towards MFU. Recomputing is overhead, and so is the optimizer.
-inline bool is_model_work(Phase phase) {
-  return phase == Phase::forward || phase == Phase::backward;
-}
-
 // A stretch of a step in which the device did one thing, or had to wait for one.
 struct Span {
   enum class Activity { kernel, data, communication };

@@ -1,0 +1,98 @@
+#include "plan/estimate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "kernels/cost.h"
+
+namespace lockstep {
+namespace {
+
+// Of a reduce-scatter or an all-gather. An all-reduce is one of each.
+double seconds_of_pass(const Speeds& speeds, int ranks, double bytes) {
+  return speeds.latency * std::ceil(std::log2(ranks)) +
+         bytes * (ranks - 1) / ranks / speeds.link_bandwidth;
+}
+
+// Runs one program on two clocks: that of the kernels, and that of the link.
+class Rehearsal final : private Frame {
+ public:
+  // `fill` is the share of a micro-batch's capacity that is used.
+  Rehearsal(const Plan& plan, const Speeds& speeds, const Moment& moment, double fill)
+      : plan_(plan), speeds_(speeds), fill_(fill) {
+    sizes_ = plan.graph.settings().capacity;
+    moment_ = moment;
+  }
+
+  StepEstimate play(const Program& program) && {
+    for (const Node& node : program.steps) {
+      counts_for_mfu_ = is_model_work(node.phase);
+      node.work(*this);
+    }
+    return time_;
+  }
+
+ private:
+  Tensor tensor(Value value, Access /*access*/) override {
+    return value ? plan_.graph.largest(value) : Tensor{};
+  }
+  Gradient gradient(Value parameter) override {
+    return {update(plan_.graph.gradient_of(parameter)), !moment_.first_micro_batch};
+  }
+
+  void run(const kernels::Kernel& kernel) override {
+    const kernels::Cost cost = kernels::cost_of(kernel);
+    time_.compute +=
+        fill_ * std::max(cost.flops / speeds_.flops, cost.bytes / speeds_.memory_bandwidth);
+    if (counts_for_mfu_) time_.model_flops += fill_ * cost.flops;
+  }
+
+  // A GPU communicates beside its kernels. On the CPU the same thread does both.
+  void start(Collective collective, Value value) override {
+    const auto bytes = static_cast<double>(read(value).bytes());
+    const double seconds = seconds_of_pass(speeds_, plan_.request.ranks, bytes) *
+                           (collective == Collective::all_reduce ? 2 : 1);
+    ends_[value.id] = link_free_ = std::max(link_free_, time_.seconds()) + seconds;
+    if (plan_.request.device == DeviceKind::cpu) wait(value);
+  }
+  void wait(Value value) override {
+    time_.exposed += std::max(ends_.at(value.id) - time_.seconds(), 0.0);
+  }
+
+  const Plan& plan_;
+  const Speeds& speeds_;
+  double fill_;
+  bool counts_for_mfu_ = false;
+  StepEstimate time_;
+  double link_free_ = 0;
+  std::map<int, double> ends_;  // of the collectives, by value
+};
+
+}  // namespace
+
+StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
+  const PlanRequest& request = plan.request;
+  const int64_t examples = ceil_div(request.batch_size, request.ranks);
+  const int64_t turns = ceil_div(examples, plan.capacity() / request.largest_example());
+  const double fill = static_cast<double>(examples * request.largest_example()) /
+                      static_cast<double>(turns * plan.capacity());
+
+  // The step's two sums on the host.
+  StepEstimate total{.exposed = 4 * seconds_of_pass(speeds, request.ranks, 0)};
+  const auto add = [&](const Program& program, int64_t times, const Moment& moment, double share) {
+    const StepEstimate one = Rehearsal(plan, speeds, moment, share).play(program);
+    total.compute += static_cast<double>(times) * one.compute;
+    total.exposed += static_cast<double>(times) * one.exposed;
+    total.model_flops += static_cast<double>(times) * one.model_flops;
+  };
+  add(plan.train, 1, {.first_micro_batch = true, .last_micro_batch = turns == 1}, fill);
+  if (turns > 2) {
+    add(plan.train, turns - 2, {.first_micro_batch = false, .last_micro_batch = false}, fill);
+  }
+  if (turns > 1) add(plan.train, 1, {.first_micro_batch = false, .last_micro_batch = true}, fill);
+  add(plan.update, 1, {}, 1);
+  return total;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "plan/plan.h"
+
+namespace lockstep {
+
+// Whether a phase counts towards MFU. Recomputing is overhead, and so is the optimizer.
+inline bool is_model_work(Phase phase) {
+  return phase == Phase::forward || phase == Phase::backward;
+}
+
+// The speeds of one rank's hardware, real or imagined.
+struct Speeds {
+  double flops = 0;             // a second, in matrix products
+  double memory_bandwidth = 0;  // bytes a second, read and written
+  double link_bandwidth = 0;    // bytes a second that a rank can send, and receive meanwhile
+  double latency = 0;           // seconds for one message
+};
+
+struct StepEstimate {
+  double compute = 0;  // seconds in kernels
+  double exposed = 0;  // seconds of communication that no kernel hides
+  double model_flops = 0;
+
+  double seconds() const { return compute + exposed; }
+};
+
+// Plays the busiest rank's step lists against a clock, with every example at its full length.
+// docs/scaling.md has the model.
+StepEstimate estimate_step(const Plan& plan, const Speeds& speeds);
+
+}  // namespace lockstep
