@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 
 lockstep_library(kernel_bench
-  SOURCES kernels.cpp kernels_workloads.cpp
+  SOURCES kernels.cpp kernels_others.cpp kernels_workloads.cpp
   PUBLIC lockstep_cpu benchmark::benchmark)
 
 # The library holds main. Each program only chooses what stands behind --device=cuda.
@@ -15,11 +15,16 @@ lockstep_kernel_bench(kernels_bench lockstep_cuda)
 if(TARGET lockstep_cuda_sim)
   lockstep_kernel_bench(kernels_sim_bench lockstep_cuda_sim)
 endif()
+
+foreach(name comm_bench files_bench)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE lockstep_train lockstep_plan lockstep_placement lockstep_cpu
+    lockstep_nccl benchmark::benchmark)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endforeach()
+
 if(LOCKSTEP_TESTS)
   add_test(NAME kernels_bench COMMAND kernels_bench --toy --threads=1)
   set_tests_properties(kernels_bench PROPERTIES LABELS unit TIMEOUT 120)
+  lockstep_pytest(benchmarks ${PROJECT_SOURCE_DIR}/tests/bench/test_benchmarks.py PROCESSORS 2)
 endif()
-
-add_executable(comm_bench comm_bench.cpp)
-target_link_libraries(comm_bench PRIVATE lockstep_comm benchmark::benchmark)
-set_target_properties(comm_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -1,16 +1,17 @@
-// What the watchdog and the checks add to a step, and the speed of the MPI group. Run it alone or
-// under mpirun; iteration counts are fixed so that all ranks issue the same collectives.
-#include <benchmark/benchmark.h>
+// What the watchdog and the checks add to a step, and the speed of collectives, on the CPU or with
+// --device=cuda. Run it under mpirun.
 #include <unistd.h>
 
 #include <ctime>
 #include <vector>
 
+#include "bench/harness.h"
 #include "comm/agreement.h"
 #include "comm/collective_log.h"
 #include "comm/group.h"
 #include "comm/job.h"
 #include "comm/judge.h"
+#include "comm/placement.h"
 #include "comm/stop.h"
 #include "comm/stragglers.h"
 #include "core/progress.h"
@@ -20,6 +21,7 @@ namespace lockstep {
 namespace {
 
 World* world = nullptr;
+Placement* placement = nullptr;
 
 double cpu_seconds(clockid_t clock) {
   timespec time{};
@@ -94,37 +96,59 @@ void checks_of_a_step(benchmark::State& state) {
 }
 BENCHMARK(checks_of_a_step)->Iterations(2000)->Unit(benchmark::kMicrosecond)->UseRealTime();
 
-// GPT-2's 124 million fp32 gradients, in 14 buckets.
-void all_reduce_of_gpt2(benchmark::State& state) {
-  const int64_t bucket = 124'000'000 / 14;
-  std::vector<float> gradients(14 * bucket, 1);
-  const std::unique_ptr<Group> group = open_mpi_group(*world);
-  for ([[maybe_unused]] auto _ : state) {
-    Group::Ticket last = 0;
-    for (int i = 0; i < 14; ++i) {
-      last = group->start_all_reduce({&gradients[i * bucket], DType::f32, 1, bucket});
-    }
-    group->wait(last);
-  }
-  group->close();
-  state.SetBytesProcessed(state.iterations() * std::ssize(gradients) * 4);
-}
-BENCHMARK(all_reduce_of_gpt2)->Iterations(5)->Unit(benchmark::kMillisecond)->UseRealTime();
+// GPT-2's 124 million fp32 gradients, in 14 buckets. The rate is that of what each rank must send,
+// and the ceiling that of a copy within its device, while all ranks copy.
+void exchange(benchmark::State& state, Group::Ticket (Group::*start)(const Tensor&), int passes) {
+  constexpr int buckets = 14;
+  const int ranks = world->size();
+  if (ranks == 1) return state.SkipWithError("one rank has nothing to send: use mpirun");
+  Device& device = *placement->device;
+  const int64_t bucket = round_up(124'000'000 / buckets, int64_t{64} * ranks);
+  const Buffer memory = device.allocate(buckets * bucket * size_of(DType::f32), "the gradients");
+  const Tensor all{memory.get(), DType::f32, buckets, bucket};
+  const kernels::Copy copy{all.slice_rows(0, buckets / 2),
+                           all.slice_rows(buckets / 2, buckets / 2)};
+  device.prepare(copy);
+  device.run(kernels::Zero{all});
+  world->barrier();
+  const double ceiling = bench::best_rate(copy.x.bytes(), [&] {
+    device.run(copy);
+    device.synchronize();
+  });
 
-class Silence : public benchmark::BenchmarkReporter {
-  bool ReportContext(const Context& /*context*/) override { return true; }
-  void ReportRuns(const std::vector<Run>& /*runs*/) override {}
-};
+  world->barrier();
+  bench::time_against(state, ceiling, passes * all.bytes() / ranks * (ranks - 1), [&] {
+    Group::Ticket last = 0;
+    for (int i = 0; i < buckets; ++i) last = (*placement->group.*start)(all.slice_rows(i, 1));
+    placement->group->wait(last);
+    device.synchronize();
+  });
+}
+void all_reduce_of_gpt2(benchmark::State& state) { exchange(state, &Group::start_all_reduce, 2); }
+void reduce_scatter_of_gpt2(benchmark::State& state) {
+  exchange(state, &Group::start_reduce_scatter, 1);
+}
+void all_gather_of_gpt2(benchmark::State& state) { exchange(state, &Group::start_all_gather, 1); }
+BENCHMARK(all_reduce_of_gpt2)->Iterations(5)->Unit(benchmark::kMillisecond)->UseRealTime();
+BENCHMARK(reduce_scatter_of_gpt2)->Iterations(5)->Unit(benchmark::kMillisecond)->UseRealTime();
+BENCHMARK(all_gather_of_gpt2)->Iterations(5)->Unit(benchmark::kMillisecond)->UseRealTime();
 
 }  // namespace
 }  // namespace lockstep
 
 int main(int argc, char** argv) {
+  using namespace lockstep;
   benchmark::Initialize(&argc, argv);
-  return lockstep::run_job(argv, [](lockstep::World& job) {
-    lockstep::world = &job;
-    lockstep::Silence silence;
-    benchmark::RunSpecifiedBenchmarks(job.rank() == 0 ? nullptr : &silence);
-    return lockstep::ExitCode::done;
+  return run_job(argv, [&](World& job) {
+    const std::string option = argc > 1 ? argv[1] : "--device=cpu";
+    if (argc > 2 || (option != "--device=cpu" && option != "--device=cuda")) {
+      throw InputError("usage: comm_bench [--device=cpu|cuda] [Google Benchmark's options]");
+    }
+    Placement place = place_rank(job, option.substr(option.find('=') + 1), 0);
+    world = &job;
+    placement = &place;
+    bench::run_benchmarks(job);
+    place.group->close();
+    return ExitCode::done;
   });
 }

@@ -1,4 +1,5 @@
-// Times each kernel of a GPT-2 124M step, as a share of a ceiling measured in the same run.
+// Times each kernel at the sizes of a GPT-2 124M step, as a share of a ceiling measured in the same
+// run.
 #include <benchmark/benchmark.h>
 #include <sched.h>
 
@@ -7,6 +8,7 @@
 
 #include "bench/kernels_workloads.h"
 #include "core/error.h"
+#include "kernels/cost.h"
 
 namespace lockstep::bench {
 namespace {
@@ -74,21 +76,26 @@ class Table : public benchmark::BenchmarkReporter {
       seconds = std::min(seconds, total / run.iterations);
     }
     for (const Workload& workload : list_) {
-      if (workload.name == runs.front().run_name.function_name) print(workload, seconds);
+      if (workload.name == runs.front().run_name.function_name)
+        print(workload, seconds, runs.front().counters);
     }
   }
 
-  void Finalize() override { fmt::print("{:<64}{:>12.1f}\n", "all of these", 1e3 * step_seconds_); }
+  void Finalize() override {
+    fmt::print("{:<64}{:>12.1f}\n", "a step of GPT-2", 1e3 * step_seconds_);
+  }
 
  private:
-  void print(const Workload& workload, double seconds) {
-    const double rate = workload.work / seconds;
-    if (workload.calls_per_step == 0) ceilings_[workload.ceiling] = rate;
-    const auto ceiling = ceilings_.find(workload.ceiling);
+  void print(const Workload& workload, double seconds, const benchmark::UserCounters& work) {
+    const bool multiplies = work.at("flops") > 0;
+    const std::string unit = multiplies ? "GFLOP/s" : "GB/s";
+    const double rate = work.at(multiplies ? "flops" : "bytes") / seconds;
+    if (workload.name.ends_with("_ceiling")) ceilings_[unit] = rate;
+    const auto ceiling = ceilings_.find(unit);
     step_seconds_ += seconds * workload.calls_per_step;
     fmt::print(
         "{:<24}{:>10.3f}{:>10.1f} {:<7}{:>12}{:>12.1f}\n", workload.name, 1e3 * seconds, rate / 1e9,
-        workload.ceiling == Ceiling::copy ? "GB/s" : "GFLOP/s",
+        unit,
         ceiling == ceilings_.end() ? "" : fmt::format("{:.0f}%", 100 * rate / ceiling->second),
         1e3 * seconds * workload.calls_per_step);
     std::fflush(stdout);
@@ -96,7 +103,7 @@ class Table : public benchmark::BenchmarkReporter {
 
   const std::vector<Workload>& list_;
   bool cpu_clock_;
-  std::map<Ceiling, double> ceilings_;
+  std::map<std::string, double> ceilings_;  // by unit
   double step_seconds_ = 0;
 };
 
@@ -117,8 +124,9 @@ class Runner {
       for (benchmark::IterationCount i = 0; i < state.max_iterations; ++i) device_.run(kernel_);
       device_.synchronize();
     }
-    state.counters[workload.ceiling == Ceiling::copy ? "bytes" : "flops"] = {
-        workload.work, benchmark::Counter::kIsIterationInvariantRate};
+    const kernels::Cost cost = kernels::cost_of(kernel_);
+    state.counters["flops"] = cost.flops;
+    state.counters["bytes"] = cost.bytes;
   }
 
  private:

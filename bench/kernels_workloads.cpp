@@ -62,7 +62,7 @@ DropoutMask mask(Operands& o, const Sizes& s) {
 void add_linear(Workloads& list, const Sizes& s, const std::string& name, int64_t calls,
                 int64_t rows, int64_t inputs, int64_t outputs, bool flipped) {
   const auto add = [&](const char* pass, const std::function<Kernel(Operands&)>& make) {
-    list.push_back({name + pass, calls, Ceiling::gemm, 2.0 * rows * inputs * outputs, make});
+    list.push_back({name + pass, calls, make});
   };
   const auto x = [=](Operands& o) { return o.random(s.dtype, rows, inputs); };
   const auto y = [=](Operands& o) { return o.random(s.dtype, rows, outputs); };
@@ -112,20 +112,14 @@ void add_products(Workloads& list, const Sizes& s) {
   add_linear(list, s, "down", s.layers, s.tokens(), 4 * s.width, s.width, false);
   add_linear(list, s, "head", ceil_div(s.tokens(), s.head_rows), s.head_rows, s.width,
              s.padded_vocabulary(), true);
-  // Counted as FlashAttention's authors do: the visible half of two products, and of five.
-  const double half_product = 1.0 * s.tokens() * s.length * s.width;
-  list.push_back({"attention", s.layers, Ceiling::gemm, 2 * half_product,
-                  [=](Operands& o) { return attention(o, s).forward; }});
-  list.push_back({"attention_backward", s.layers, Ceiling::gemm, 5 * half_product,
-                  [=](Operands& o) { return attention(o, s); }});
+  list.push_back({"attention", s.layers, [=](Operands& o) { return attention(o, s).forward; }});
+  list.push_back({"attention_backward", s.layers, [=](Operands& o) { return attention(o, s); }});
 }
 
 void add_row_kernels(Workloads& list, const Sizes& s) {
-  // `passes` counts the [tokens, width] tensors that a kernel reads or writes.
-  const auto add = [&](const char* name, int64_t calls, double passes,
+  const auto add = [&](const char* name, int64_t calls,
                        const std::function<Kernel(Operands&)>& make) {
-    list.push_back(
-        {name, calls, Ceiling::copy, passes * s.tokens() * s.width * size_of(s.dtype), make});
+    list.push_back({name, calls, make});
   };
   const auto rows = [=](Operands& o, int64_t widths = 1) {
     return o.random(s.dtype, s.tokens(), widths * s.width);
@@ -134,24 +128,24 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
   const auto moments = [=](Operands& o) { return o.random(DType::f32, s.tokens(), 2); };
   const int64_t norms = 2 * s.layers + 1;
 
-  add("embedding", 1, 3, [=](Operands& o) {
+  add("embedding", 1, [=](Operands& o) {
     const auto lookup = [&](int64_t entries) {
       return Lookup{o.random(s.dtype, entries, s.width), o.column(random_ids(s.tokens(), entries))};
     };
     return Embedding{{lookup(s.vocabulary), lookup(s.length)}, rows(o)};
   });
-  add("embedding_backward", 2, 1 + 8.0 / size_of(s.dtype), [=](Operands& o) {
+  add("embedding_backward", 2, [=](Operands& o) {
     std::vector<int32_t> ids = random_ids(s.tokens(), s.vocabulary), order(s.tokens());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return ids[a] < ids[b]; });
     return EmbeddingBackward{rows(o), o.column(ids), o.column(order),
                              o.zeros(DType::f32, s.vocabulary, s.width), true};
   });
-  add("residual_norm", norms, 4, [=](Operands& o) {
+  add("residual_norm", norms, [=](Operands& o) {
     return Norm{rows(o), rows(o), mask(o, s), row(o, s.dtype), row(o, s.dtype),
                 1e-5f,   true,    rows(o),    rows(o),         moments(o)};
   });
-  add("residual_norm_backward", norms, s.dropout > 0 ? 5 : 4, [=](Operands& o) {
+  add("residual_norm_backward", norms, [=](Operands& o) {
     return NormBackward{.grad_out = rows(o),
                         .grad_sum = rows(o),
                         .sum = rows(o),
@@ -164,10 +158,10 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
                         .grad_bias = {row(o, DType::f32)},
                         .grad_x_bias = {row(o, DType::f32)}};
   });
-  add("gelu", s.layers, 8, [=](Operands& o) {
+  add("gelu", s.layers, [=](Operands& o) {
     return Activation{Nonlinearity::gelu_tanh, rows(o, 4), rows(o, 4)};
   });
-  add("gelu_backward", s.layers, 12, [=](Operands& o) {
+  add("gelu_backward", s.layers, [=](Operands& o) {
     return ActivationBackward{Nonlinearity::gelu_tanh,
                               rows(o, 4),
                               rows(o, 4),
@@ -176,11 +170,10 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
                               {o.zeros(DType::f32, 1, 4 * s.width)}};
   });
   // Of the queries, keys and values. The other biases' are summed by the kernels above.
-  add("bias_gradient", s.layers, 3, [=](Operands& o) {
+  add("bias_gradient", s.layers, [=](Operands& o) {
     return ColumnSum{rows(o, 3), o.zeros(DType::f32, 1, 3 * s.width)};
   });
-  list.push_back({"cross_entropy", ceil_div(s.tokens(), s.head_rows), Ceiling::copy,
-                  2.0 * s.head_rows * s.padded_vocabulary() * size_of(s.dtype), [=](Operands& o) {
+  list.push_back({"cross_entropy", ceil_div(s.tokens(), s.head_rows), [=](Operands& o) {
                     return CrossEntropy{o.random(s.dtype, s.head_rows, s.padded_vocabulary()),
                                         o.column(random_ids(s.head_rows, s.vocabulary)),
                                         s.vocabulary, o.zeros(DType::f32, s.head_rows, 1), true};
@@ -189,11 +182,11 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
 
 void add_update(Workloads& list, const Sizes& s) {
   const int64_t count = s.parameters();
-  list.push_back({"gradient_norm", 1, Ceiling::copy, 4.0 * count, [=](Operands& o) {
-                    return ExactSquares{o.random(DType::f32, 1, count), o.zeros(DType::f64, 1, 2)};
+  list.push_back({"gradient_norm", 1, [=](Operands& o) {
+                    return Sum{o.random(DType::f32, 1, count), 1, true, o.zeros(DType::f64, 1, 1)};
                   }});
   const bool mixed = s.dtype != DType::f32;
-  list.push_back({"adamw", 1, Ceiling::copy, (mixed ? 30.0 : 28.0) * count, [=](Operands& o) {
+  list.push_back({"adamw", 1, [=](Operands& o) {
                     return AdamW{.weights = o.random(DType::f32, 1, count),
                                  .grads = o.random(DType::f32, 1, count),
                                  .first_moment = o.zeros(DType::f32, 1, count),
@@ -214,11 +207,11 @@ void add_update(Workloads& list, const Sizes& s) {
 
 std::vector<Workload> workloads(const Sizes& s) {
   const int64_t count = s.parameters();
-  Workloads list{{"copy_ceiling", 0, Ceiling::copy, 8.0 * count,
+  Workloads list{{"copy_ceiling", 0,
                   [=](Operands& o) {
                     return Copy{o.random(DType::f32, 1, count), o.zeros(DType::f32, 1, count)};
                   }},
-                 {"gemm_ceiling", 0, Ceiling::gemm, 2 * std::pow(s.square, 3), [=](Operands& o) {
+                 {"gemm_ceiling", 0, [=](Operands& o) {
                     const auto square = [&] { return o.random(s.dtype, s.square, s.square); };
                     return Matmul{
                         .a = square(), .b = square(), .out = square(), .transpose_b = true};
@@ -226,6 +219,7 @@ std::vector<Workload> workloads(const Sizes& s) {
   add_products(list, s);
   add_row_kernels(list, s);
   add_update(list, s);
+  add_other_kernels(list, s);
   return list;
 }
 

@@ -46,17 +46,14 @@ class Operands {
   std::vector<Buffer> buffers_;
 };
 
-enum class Ceiling { copy, gemm };
-
 struct Workload {
   std::string name;
-  int64_t calls_per_step = 0;
-  Ceiling ceiling = Ceiling::copy;
-  double work = 0;  // the bytes that it must read and write, or its floating-point operations
+  int64_t calls_per_step = 0;  // of GPT-2
   std::function<kernels::Kernel(Operands&)> make;
 };
 
 // The first two set the ceilings.
 std::vector<Workload> workloads(const Sizes& sizes);
+void add_other_kernels(std::vector<Workload>& list, const Sizes& sizes);
 
 }  // namespace lockstep::bench

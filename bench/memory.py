@@ -5,11 +5,12 @@ import tempfile
 from pathlib import Path
 
 import runs
+from workloads import GPT2
 
 NARROW = {"vocab_size": 257, "n_positions": 5120, "n_embd": 128, "n_layer": 4, "n_head": 2}
 # Each case: config, rows in a batch, their length, and tokens in the corpus.
 CASES = {
-    "GPT-2 124M, 4 x 256": (runs.GPT2, 4, 256, 10**5),
+    "GPT-2 124M, 4 x 256": (GPT2, 4, 256, 10**5),
     "narrow, 4 x 512": (NARROW, 4, 512, 4 * 10**7),
     "  ten times the length": (NARROW, 4, 5120, 4 * 10**7),
     "  ten times the corpus": (NARROW, 4, 512, 4 * 10**8),

@@ -1,6 +1,9 @@
-"""GPT-2 in PyTorch alone, for machines without transformers."""
+"""GPT-2 in PyTorch alone, with a padded vocabulary: on a GPU, a stronger rival."""
+
+from collections.abc import Sequence
 
 import torch
+from examples import Example
 from torch import nn
 from torch.nn import functional
 
@@ -29,7 +32,7 @@ class Block(nn.Module):
 
 
 class PlainGpt2(nn.Module):
-    """Takes tokens and gives the mean loss. The vocabulary is padded, for the GEMMs' sake."""
+    """It stands in for a pytorch_models.Objective, on rows of one length."""
 
     def __init__(
         self, vocab_size: int, n_positions: int, n_embd: int, n_layer: int, n_head: int
@@ -43,7 +46,14 @@ class PlainGpt2(nn.Module):
             if parameter.ndim == 2:
                 nn.init.normal_(parameter, std=0.02)
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+    def collate(self, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+        return {"input_ids": torch.tensor([example["tokens"] for example in examples])}
+
+    def targets(self, batch: dict[str, torch.Tensor]) -> int:
+        return batch["input_ids"][:, 1:].numel()
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        tokens = batch["input_ids"]
         hidden = self.body(self.words(tokens) + self.positions.weight[: tokens.shape[1]])
         logits = functional.linear(hidden, self.words.weight)
         labels = functional.pad(tokens[:, 1:], (0, 1), value=-100)

@@ -1,65 +1,181 @@
-"""PyTorch's side of gpt2_vs_pytorch.py: one pass over a text, with a record for each step."""
+"""PyTorch's training step at its best: autocast, fused AdamW, and no wait for the GPU."""
 
-import importlib.util
-import json
-import os
-import sys
+import itertools
+import resource
 import time
-from collections.abc import Callable
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Any
 
+import runs
 import torch
+import torch._dynamo
+import torch._functorch.config
+import workloads
+from heat import Heat, Style, Turn
 from plain_gpt2 import PlainGpt2
 
-Loss = Callable[[torch.Tensor], torch.Tensor]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def make_model(job: dict[str, Any]) -> tuple[torch.nn.Module, Loss]:
-    # On a GPU, the plain model with its padded vocabulary is the stronger rival.
-    wanted = job["use_transformers"] and job["device"] == "cpu"
-    if not wanted or importlib.util.find_spec("transformers") is None:
-        plain = PlainGpt2(**job["config"])
-        return plain, plain
+class Trainer:
+    """AdamW and clipping as Lockstep has them: biases and norm weights do not decay."""
 
-    import transformers
+    def __init__(
+        self,
+        objective: torch.nn.Module,
+        device: str,
+        precision: str,
+        clip: float | None = 1.0,
+        **adamw: Any,  # noqa: ANN401
+    ) -> None:
+        self.objective, self.device, self.dtype = objective, device, DTYPES[precision]
+        self.clip = clip
+        named = [(name, each) for name, each in objective.named_parameters() if each.requires_grad]
+        self.parameters = [each for _, each in named]
+        groups: dict[bool, list[torch.Tensor]] = {True: [], False: []}
+        for name, each in named:
+            groups[each.ndim > 1 and not name.endswith("bias")].append(each)
+        decayed, spared = {"params": groups[True]}, {"params": groups[False], "weight_decay": 0}
+        self.optimizer = torch.optim.AdamW([decayed, spared], fused=True, **adamw)
+        self.scaler = torch.GradScaler(device, init_scale=1024, enabled=precision == "fp16")
 
-    no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
-    config = transformers.GPT2Config(
-        **job["config"], **no_dropout, activation_function="gelu_pytorch_tanh", use_cache=False
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
-    return model, lambda tokens: model(input_ids=tokens, labels=tokens).loss
+    def step(self, batch: dict[str, torch.Tensor], weight: float = 1) -> torch.Tensor:
+        """`weight` makes the mean of DDP's ranks a mean over their labels."""
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
+            loss = self.objective(batch) * weight
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        if self.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
 
 
-def main() -> None:
-    job = json.loads(sys.argv[1])
-    device, dtype = job["device"], DTYPES[job["precision"]]
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+def make_objective(heat: Heat, style: Style) -> torch.nn.Module:
     torch.manual_seed(0)
-    model, loss_of = make_model(job)
-    model.to(device).train()
-    if job["compiled"]:
-        loss_of = torch.compile(loss_of)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=job["lr"], fused=True)
-    scaler = torch.GradScaler(device, init_scale=1024, enabled=dtype == torch.float16)
-    text = torch.tensor(list(Path(job["text"]).read_bytes()), device=device)
+    if style.plain:
+        return PlainGpt2(**{key: heat.workload.config[key] for key in workloads.GPT2})
+    import pytorch_models  # it needs transformers
 
-    with open(sys.argv[2], "w") as metrics:
-        for tokens in text.view(-1, job["batch"], job["length"]):
+    objective = pytorch_models.load(heat.workload.task, heat.model, heat.dropout)
+    if heat.workload.lora:
+        pytorch_models.add_lora(objective, DTYPES[heat.precision], **heat.workload.lora)
+    if heat.device == "cuda":
+        objective.multiple = 8  # for the tensor cores
+    return objective
+
+
+class Worker:
+    """One process of a rival. It leaves the device alone until it warms up."""
+
+    def __init__(self, heat: Heat, style: Style, rank: int, ranks: int) -> None:
+        self.heat, self.style, self.rank, self.ranks = heat, style, rank, ranks
+        self.device, self.dtype = heat.device, DTYPES[heat.precision]
+        torch.set_num_threads(max(heat.cores // ranks, 1) if self.device == "cpu" else 1)
+        self.objective = make_objective(heat, style)
+        self.batches = []
+        is_ragged = heat.is_ragged()
+        for examples in heat.batches():
+            shares = [self.objective.collate(examples[each::ranks]) for each in range(ranks)]
+            targets = [self.objective.targets(share) for share in shares]
+            if not is_ragged:
+                shares[rank].pop("attention_mask", None)
+            self.batches.append((shares[rank], ranks * targets[rank] / sum(targets)))
+
+    def make_trainer(self) -> Trainer:
+        objective = self.objective.to(self.device).train()
+        if self.ranks > 1:
+            store = f"file://{self.heat.folder / 'rendezvous'}"
+            torch.distributed.init_process_group(
+                "gloo", store, rank=self.rank, world_size=self.ranks
+            )
+            objective = torch.nn.parallel.DistributedDataParallel(
+                objective, gradient_as_bucket_view=True
+            )
+        if self.style.compiled:
+            # So that no activations are held while the backward pass compiles.
+            if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
+                torch._functorch.config.force_non_lazy_backward_lowering = True
+            objective = torch.compile(objective)
+        return Trainer(objective, self.device, self.heat.precision, lr=runs.LEARNING_RATE)
+
+    def warm_up(self, steps: int) -> None:
+        self.trainer = self.make_trainer()
+        for batch, _ in self.batches:
+            batch.update({name: value.to(self.device) for name, value in batch.items()})
+        if self.style.compiled:
+            self.mark_lengths(self.batches[0][0])
+        # Rivals that compile side by side may find the GPU full for a moment.
+        for _ in range(steps):
+            for attempts_left in reversed(range(30)):
+                try:
+                    self.take_turn(1)
+                    break
+                except torch.OutOfMemoryError:
+                    if attempts_left == 0:
+                        raise
+                self.rest()
+                time.sleep(1)
+        if self.device == "cuda":
+            self.rest()
+            torch.cuda.reset_peak_memory_stats()
+
+    def mark_lengths(self, first: dict[str, torch.Tensor]) -> None:
+        """Says which sizes vary, so that one compilation serves all batches."""
+        for name, value in first.items():
+            for axis, size in enumerate(value.shape):
+                if any(batch[name].shape[axis] != size for batch, _ in self.batches):
+                    torch._dynamo.maybe_mark_dynamic(value, axis)
+
+    def rest(self) -> None:
+        self.trainer.optimizer.zero_grad()
+        torch.cuda.empty_cache()
+
+    def mark(self) -> Any:  # noqa: ANN401
+        if self.device == "cpu":
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def take_turn(self, steps: int) -> Turn:
+        marks = [self.mark()]
+        for batch, weight in self.batches[:steps]:
+            loss = self.trainer.step(batch, weight)
+            marks.append(self.mark())
+        del self.batches[:steps]
+        pairs = itertools.pairwise(marks)
+        if self.device == "cpu":
+            resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            return Turn([end - begin for begin, end in pairs], loss.item(), resident)
+        torch.cuda.synchronize()
+        seconds = [begin.elapsed_time(end) / 1e3 for begin, end in pairs]
+        self.rest()
+        return Turn(seconds, loss.item(), torch.cuda.max_memory_allocated())
+
+    def gemm_rate(self) -> float:
+        """The FLOP/s of the fastest of some large products."""
+        rows, width = (8192, 8192) if self.device == "cuda" else (2048, 1024)
+        a, b = (torch.randn(n, width, device=self.device).to(self.dtype) for n in (rows, width))
+        seconds: list[float] = []
+        while len(seconds) < 2 or (len(seconds) < 20 and sum(seconds) < 0.2):
             start = time.perf_counter()
-            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-                loss = loss_of(tokens)
-            scaler.scale(loss).backward()
-            scaler.unscale_(optimizer)
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.zero_grad()
-            value = loss.item()  # which waits for the GPU
-            print(json.dumps({"loss": value, "seconds": time.perf_counter() - start}), file=metrics)
+            (a @ b.T)[0, 0].item()
+            seconds.append(time.perf_counter() - start)
+        return 2 * rows * width * width / min(seconds)
 
 
-if __name__ == "__main__":
-    main()
+def serve(pipe: Connection, heat: Heat, style: Style, rank: int, ranks: int) -> None:
+    """Answers each (method, arguments) from the pipe. A failure is the last answer."""
+    try:
+        worker = Worker(heat, style, rank, ranks)
+        while True:
+            method, arguments = pipe.recv()
+            pipe.send(getattr(worker, method)(*arguments))
+    except EOFError:
+        pass
+    except Exception as error:
+        pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
+        raise

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 PROGRAM = Path(__file__).resolve().parent.parent / "build" / "release" / "lockstep"
-GPT2 = {"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12}
 WARM_UP_STEPS = 2
 LEARNING_RATE = 1e-4
 
@@ -22,7 +21,7 @@ Deck = dict[str, Any]
 @dataclass
 class Result:
     seconds: float  # the median step
-    loss: float  # the last
+    tokens_per_second: float
     resident_bytes: int  # the peak of the largest process
 
 
@@ -37,7 +36,7 @@ def write_text(path: Path, tokens: int) -> None:
             )
 
 
-def make_deck(config: dict[str, int], text: Path, batch: int, length: int) -> Deck:
+def make_deck(config: dict[str, Any], text: Path, batch: int, length: int) -> Deck:
     """One pass over the text, from random weights."""
     return {
         "task": "causal_lm",
@@ -50,39 +49,58 @@ def make_deck(config: dict[str, int], text: Path, batch: int, length: int) -> De
     }
 
 
-def measure(command: list[str], metrics: Path) -> Result:
-    """Runs a command that writes a JSON line for each step into `metrics`."""
+def run(command: list[str]) -> int:
+    """Gives the peak resident bytes of its largest process."""
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             log.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{log.read()[-3000:]}")
-    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+    return usage.ru_maxrss * 1024
+
+
+def measure(command: list[str], metrics: Path) -> Result:
+    """Runs a command that writes a JSON line for each step into `metrics`."""
+    resident = run(command)
+    records = map(json.loads, metrics.read_text().splitlines())
+    steps = [record for record in records if record["event"] == "step"]
     steps = steps[WARM_UP_STEPS:] or steps
     # A step that overflowed has no update, and would flatter the time.
-    seconds = [step["seconds"] for step in steps if not step.get("skipped")]
-    return Result(statistics.median(seconds), steps[-1]["loss"], usage.ru_maxrss * 1024)
+    steps = [step for step in steps if not step["skipped"]]
+    seconds = statistics.median(step["seconds"] for step in steps)
+    rate = statistics.median(step["tokens"] / step["seconds"] for step in steps)
+    return Result(seconds, rate, resident)
 
 
-def command_for(program: Path, verb: str, deck: Deck, folder: Path, ranks: int) -> list[str]:
+def write_deck(deck: Deck, folder: Path) -> str:
     (folder / "deck.yaml").write_text(json.dumps({**deck, "output": str(folder / "run")}))
-    return [str(program), verb, "--ranks", str(ranks), str(folder / "deck.yaml")]
+    return str(folder / "deck.yaml")
 
 
 def train(program: Path, deck: Deck, *overrides: str, ranks: int = 1) -> Result:
     with tempfile.TemporaryDirectory() as name:
-        command = command_for(program, "train", deck, Path(name), ranks)
+        command = [str(program), "train", "--ranks", str(ranks), write_deck(deck, Path(name))]
         return measure([*command, *overrides], Path(name) / "run" / "metrics.jsonl")
+
+
+def plan(program: Path, *arguments: str, ranks: int = 1) -> dict[str, Any]:
+    command = [str(program), "plan", "--json", "--ranks", str(ranks), *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr.strip())
+    return json.loads(result.stdout)
 
 
 def planned_bytes(program: Path, deck: Deck, *overrides: str, ranks: int = 1) -> int:
     with tempfile.TemporaryDirectory() as name:
-        command = command_for(program, "plan", deck, Path(name), ranks)
-        return json.loads(subprocess.check_output([*command, *overrides, "--json"]))["peak_bytes"]
+        return plan(program, write_deck(deck, Path(name)), *overrides, ranks=ranks)["peak_bytes"]
+
+
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def time_ratio(runs: list[Result], baselines: list[Result]) -> str:
     """The median and range of the ratios within each round of runs."""
-    ratios = [run.seconds / baselines[i].seconds for i, run in enumerate(runs)]
-    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+    return spread([run.seconds / baselines[i].seconds for i, run in enumerate(runs)])

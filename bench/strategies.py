@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import runs
+from workloads import GPT2
 
 STRATEGIES = {
     "ZeRO 1": ["memory.zero=1"],
@@ -39,7 +40,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder) / "text.txt"
         runs.write_text(text, (runs.WARM_UP_STEPS + arguments.steps) * ranks * ROWS * LENGTH)
-        deck = runs.make_deck(runs.GPT2, text, ranks * ROWS, LENGTH)
+        deck = runs.make_deck(GPT2, text, ranks * ROWS, LENGTH)
         for _ in range(arguments.repeats):
             for name, repeats in results.items():
                 repeats.append(runs.train(program, deck, *common, *STRATEGIES[name], ranks=ranks))

@@ -18,7 +18,7 @@ def flops_of_first_examples(count):
     width, layers = config["n_embd"], config["n_layer"]
     with h5py.File(TINY / "train.h5") as shard:
         lengths = np.diff(shard["offsets"][: count + 1]).astype(int)
-    in_blocks = 12 * layers * width**2
+    in_blocks = layers * (4 * width**2 + 2 * width * config["n_inner"])
     head = -(-config["vocab_size"] // 128) * 128 * width
     attention = 6 * layers * width * (lengths * (lengths + 1)).sum()
     return lambda targets: 6 * in_blocks * lengths.sum() + 6 * head * targets + attention

@@ -1,0 +1,114 @@
+"""Times each workload in Lockstep and in PyTorch, on the same model, batches and cores.
+
+Every contender starts once, warms up, and then they take turns at the same steps. It needs no
+network: the models are random ones of the real shapes. docs/profiling.md has the method.
+
+    python3 bench/compare.py
+    python3 bench/compare.py --workloads gpt2,xlm-r --contenders eager --repeats 2
+    python3 bench/compare.py --device cuda --output profiles
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import contenders
+import runs
+from heat import STYLES
+from race import Race
+from workloads import WORKLOADS
+
+DEFAULTS = {
+    "cpu": {"warm_up": 1, "steps": 1, "contenders": ["eager", "compiled", "ddp"]},
+    "cuda": {"warm_up": 5, "steps": 8, "contenders": ["eager", "compiled", "plain-compiled"]},
+}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lockstep" / "bench"
+
+
+def some_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        if unknown := set(text.split(",")) - set(choices):
+            raise argparse.ArgumentTypeError(f"{unknown.pop()} is none of {', '.join(choices)}")
+        return text.split(",")
+
+    return names
+
+
+def core_list(text: str) -> set[int]:
+    ranges = [[int(end) for end in part.split("-")] for part in text.split(",")]
+    return {core for ends in ranges for core in range(ends[0], ends[-1] + 1)}
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--program", type=Path, default=runs.PROGRAM)
+    add("--device", choices=list(DEFAULTS), default="cpu")
+    add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")
+    add("--workloads", type=some_of(WORKLOADS), default=list(WORKLOADS), help=",".join(WORKLOADS))
+    add("--contenders", type=some_of(STYLES), help=",".join(STYLES))
+    add("--cores", type=core_list, help="such as 0-1; by default all that this process may use")
+    add("--repeats", type=int, default=3, help="turns of each contender")
+    add("--steps", type=int, help="in a turn: 1, or 8 on a GPU")
+    add("--warm-up", type=int, help="steps before the first turn: 1, or 5 on a GPU")
+    add("--batch", type=int, help="examples in a step, in place of each workload's own")
+    add("--length", type=int, help="of the rows of gpt2: 256, or 1024 on a GPU")
+    add("--dropout", type=float, default=0, help="with it, the losses differ by chance")
+    add("--shards", action="append", default=[], metavar="WORKLOAD=PATH", help="real data")
+    add("--patience", type=float, default=900, help="seconds for a warm-up or a turn")
+    add("--cache", type=Path, default=CACHE, help="where the random models are kept")
+    add("--output", type=Path, help="a folder that keeps Lockstep's decks, logs and profiles")
+    add("--toy", action="store_true", help="tiny models, to check that all of this works")
+    add("--rival-device", choices=list(DEFAULTS), help="for a Lockstep on the simulator")
+    add("overrides", nargs="*", metavar="key=value", help="for Lockstep's decks")
+    options = parser.parse_args(words)
+    for name, value in DEFAULTS[options.device].items():
+        if getattr(options, name) is None:
+            setattr(options, name, value)
+    shards, options.shards = options.shards, {}
+    for name, _, path in (each.partition("=") for each in shards):
+        if name not in WORKLOADS or not path or not Path(path).exists():
+            parser.error(f"--shards {name}={path}: it must name a workload, and a file or folder")
+        options.shards.setdefault(name, []).append(Path(path))
+    return options
+
+
+def compare(options: argparse.Namespace) -> int:
+    """Prints each workload's rows as soon as they are known. Gives 1 if a contender failed."""
+    if options.cores:
+        os.sched_setaffinity(0, options.cores)
+    cores = len(os.sched_getaffinity(0))
+    if options.device == "cpu":
+        contenders.import_once(not all(STYLES[name].plain for name in options.contenders))
+    else:
+        threads = max(2 * cores // len(options.workloads), 1)
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(threads, cores)))
+
+    with contextlib.ExitStack() as stack:
+        folder = options.output or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        races = [Race(name, options, folder.resolve()) for name in options.workloads]
+        for race in races:
+            stack.callback(race.close)
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(Race.prepare, races))
+        # Compiling takes longer than all the rest, and beside a GPU the cores are free for it.
+        if options.device == "cuda":
+            for race in races:
+                race.start_rivals()
+                race.begin_warming(only_compiled=True)
+            for race in races:
+                race.finish_warming()
+        for race in races:
+            race.run()
+            race.close()
+            print(race.report(), flush=True)
+    return int(any(race.failures for race in races))
+
+
+if __name__ == "__main__":
+    sys.exit(compare(parse_arguments(sys.argv[1:])))

@@ -1,0 +1,52 @@
+"""What all contenders in one comparison are given, and what each gives back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from examples import Example, rows_of
+from workloads import Workload
+
+
+@dataclass
+class Heat:
+    workload: Workload
+    device: str
+    precision: str
+    cores: int
+    batch: int
+    dropout: float
+    folder: Path
+    model: Path | None = None  # without one, each contender draws weights of its own
+    planned_bytes: int = 0  # that Lockstep allocates on a GPU
+    examples: list[Example] = field(default_factory=list)
+
+    def batches(self) -> list[list[Example]]:
+        return [self.examples[i : i + self.batch] for i in range(0, len(self.examples), self.batch)]
+
+    def is_ragged(self) -> bool:
+        return len({len(row) for example in self.examples for row in rows_of(example)}) > 1
+
+
+@dataclass(frozen=True)
+class Style:
+    """A way to run PyTorch."""
+
+    compiled: bool = False
+    plain: bool = False  # plain_gpt2.py in place of transformers
+    ddp: bool = False  # a process on each core
+
+
+STYLES = {
+    "eager": Style(),
+    "compiled": Style(compiled=True),
+    "ddp": Style(ddp=True),
+    "plain": Style(plain=True),
+    "plain-compiled": Style(plain=True, compiled=True),
+}
+
+
+@dataclass
+class Turn:
+    seconds: list[float]  # of each step; NaN for one that does not count
+    loss: float  # the last
+    peak_bytes: int  # so far
