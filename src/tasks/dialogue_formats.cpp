@@ -61,7 +61,6 @@ Dialogue weighted_turns(const Field& cell) {
 // The context's own turns are taught with the first reply only.
 std::vector<Dialogue> dialogues_in_row(const Record& row) {
   const std::vector<Field> cells = row.items();
-  if (cells.size() < 2) row.fail("expected a context, a tab and a reply, but found no tab");
   Dialogue context = weighted_turns(cells[0]);
   if (context.empty()) cells[0].fail("the context is empty");
   std::vector<Dialogue> dialogues;
@@ -72,7 +71,7 @@ std::vector<Dialogue> dialogues_in_row(const Record& row) {
     whole.insert(whole.end(), reply.begin(), reply.end());
     for (Turn& turn : context) turn.is_taught = false;
   }
-  if (dialogues.empty()) cells[1].fail("the reply is empty");
+  if (dialogues.empty()) row.fail("expected a context, a tab and a reply, but found no reply");
   return dialogues;
 }
 

@@ -180,8 +180,8 @@ def test_the_deck_can_choose_the_layout(prepare):
     [
         ('{"dialogue": ["a", "b"]}', '{"dialogue": ["a", {"text": 7}]}', "dialogue[1].text"),
         ('{"dialogue": ["a", "b"]}', '{"turns": []}', "dialogue"),
-        ("a\tb", "a b", "no tab"),
-        ("a\tb", "a\t ", "the reply is empty"),
+        ("a\tb", "a b", "no reply"),
+        ("a\tb", "\tb", "the context is empty"),
     ],
 )
 def test_a_malformed_record_stops_the_run_or_is_skipped(run, good, bad, message):
