@@ -35,27 +35,32 @@ def groups_in(build: Path) -> list[Group]:
         if "nvcc" not in command and (file not in flags or "_sim" in command):
             flags[file] = preprocessor_flags(command)
     groups: dict[tuple[Path, str], Group] = {}
+    with_main: set[Path] = set()
     for file in sorted(flags):
-        groups.setdefault((file.parent, file.suffix), {})[file] = flags[file]
+        folder = file.parent
+        if "\nint main(" in file.read_text():
+            folder = file if folder in with_main else folder  # a group has room for only one
+            with_main.add(folder)
+        groups.setdefault((folder, file.suffix), {})[file] = flags[file]
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def tidy(group: Group, *options: str) -> subprocess.CompletedProcess[str]:
+def tidy(group: Group) -> subprocess.CompletedProcess[str]:
     flags = list(dict.fromkeys(flag for own in group.values() for flag in own))
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as whole:
         whole.writelines(f'#include "{file}"  // NOLINT\n' for file in group)
         whole.flush()
-        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *options]
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         return subprocess.run([*command, whole.name, "--", *flags], capture_output=True, text=True)
 
 
 def findings_in(group: Group) -> str:
-    """Files that cannot be read as one, such as two with a main, are read in halves."""
-    if len(group) > 1 and tidy(group, "--checks=-*,misc-unused-alias-decls").returncode != 0:
+    """Files that cannot be read as one, because their names clash, are read in halves."""
+    result = tidy(group)
+    if len(group) > 1 and "[clang-diagnostic-error]" in result.stdout:
         files = list(group.items())
         middle = len(files) // 2
         return findings_in(dict(files[:middle])) + findings_in(dict(files[middle:]))
-    result = tidy(group)
     return result.stdout + result.stderr if result.returncode != 0 else ""
 
 

@@ -6,6 +6,18 @@ function(lockstep_library name)
   target_link_libraries(lockstep_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# lockstep_batch_cuda(LIST NAME FILES...): in a unity build, which CMake does not make of CUDA, one
+# file that includes those stands for them in the list. The paths are absolute.
+function(lockstep_batch_cuda list name)
+  if(CMAKE_UNITY_BUILD)
+    set(batch ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+    list(JOIN ARGN "\"\n#include \"" includes)
+    file(CONFIGURE OUTPUT ${batch} CONTENT "#include \"${includes}\"\n" @ONLY)
+    list(REMOVE_ITEM ${list} ${ARGN})
+    set(${list} ${batch} ${${list}} PARENT_SCOPE)
+  endif()
+endfunction()
+
 # lockstep_test(NAME SOURCES ... LINKS ...): a GoogleTest program, NAME_test, run by CTest.
 function(lockstep_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LINKS" ${ARGN})
@@ -27,7 +39,8 @@ function(lockstep_pytest name)
   add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND python3 -m pytest --quiet -rs -p no:cacheprovider --build=${PROJECT_BINARY_DIR}
             ${arg_UNPARSED_ARGUMENTS})
-  set_tests_properties(${name} PROPERTIES LABELS "program;${arg_LABELS}" TIMEOUT 1200)
+  # COST starts these long ones first, when CTest has no times of an earlier run.
+  set_tests_properties(${name} PROPERTIES LABELS "program;${arg_LABELS}" TIMEOUT 1200 COST 100)
   if(arg_PROCESSORS)
     set_tests_properties(${name} PROPERTIES PROCESSORS ${arg_PROCESSORS})
   endif()

@@ -5,6 +5,8 @@ set -euo pipefail
 
 requirements=$(dirname "$(readlink -f "$0")")/requirements.txt
 environment=${LOCKSTEP_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/lockstep/venv}
+mkdir -p "$environment"
+exec 3<"$environment" && flock 3 # CI's stages run side by side
 if ! cmp --silent "$requirements" "$environment/installed.txt"; then
   echo "installing PyTorch and the other references into $environment" >&2
   [[ -x $environment/bin/pip ]] || python3 -m venv "$environment"

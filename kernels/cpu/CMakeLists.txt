@@ -5,3 +5,5 @@ lockstep_library(cpu
 # Only the multiply-adds that the source spells out are fused, so a value rounds the same way in
 # the middle of a row and in its tail.
 target_compile_options(lockstep_cpu PRIVATE -ffp-contract=off)
+# Highway compiles it once for each instruction set, and it takes longest: better beside the rest.
+set_source_files_properties(dispatch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,6 +9,10 @@ set(sources
   norm.cu relative_bias.cu rotary.cu sum.cu
   context.cpp device.cpp matmul.cpp self_check.cpp staging.cpp stamps.cpp trial.cpp workspace.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(row_kernels ${sources})
+list(FILTER row_kernels INCLUDE REGEX "\\.cu$")
+list(FILTER row_kernels EXCLUDE REGEX "attention[a-z_]*\\.cu$")
+lockstep_batch_cuda(sources row_kernels ${row_kernels})
 # The simulator builds the same files.
 set_property(GLOBAL PROPERTY LOCKSTEP_CUDA_SOURCES ${sources})
 
