@@ -177,13 +177,15 @@ CorpusRequest ModelSource::corpus(const Deck& deck, const std::string& split, in
 void ModelSource::save_description(const fs::path& to) const {
   config.save(to);
   if (!folder.empty()) copy_generation_config(folder, to);
-  // Copied files serve even if they describe a tokenizer that Lockstep cannot run.
-  if (tokenizer_name == "bytes" || adds_tokens) {
+  if (tokenizer_name.empty()) return;
+  try {
     tokenizer().save(to);
-  } else if (!tokenizer_name.empty()) {
-    copy_tokenizer_files(tokenizer_name, to);
-    if (!has_tokenizer(to))
-      log::warn_once(tokenizer_name + ": the tokenizer has gone, so exports lack it");
+  } catch (const InputError&) {
+    if (adds_tokens) throw;
+    copy_tokenizer_files(tokenizer_name, to);  // one that Lockstep cannot run may serve others
+  }
+  if (!has_tokenizer(to)) {
+    log::warn_once(tokenizer_name + ": the tokenizer has gone, so exports lack it");
   }
 }
 

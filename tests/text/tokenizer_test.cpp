@@ -78,6 +78,12 @@ TEST_F(Bpe, TheDigestFollowsTheIdsAndNotTheFiles) {
   EXPECT_EQ(load_tokenizer(".")->end_token(), 21);
 }
 
+// Shards that exist record these.
+TEST_F(Bpe, ReleasedDigestsStay) {
+  EXPECT_EQ(load_tokenizer("bytes")->digest(), 15753608410680568775U);
+  EXPECT_EQ(with(R"({"content": "<a>", "lstrip": true})", true)->digest(), 5900145144884570717U);
+}
+
 TEST_F(Bpe, BytesSurviveSaving) {
   const auto bytes = load_tokenizer("bytes");
   EXPECT_THAT(bytes->encode("a é<|endoftext|>"), ElementsAre(97, 32, 0xc3, 0xa9, 256));
