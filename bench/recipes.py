@@ -50,11 +50,12 @@ def first_questions(file: str, count: int) -> Part:
         records = json.loads(text)[:count]
         return json.dumps([record | {"target": record["answers"][0]} for record in records])
 
-    return Part(file, f"the first {count} questions, with the first answer as `target`", select)
+    return Part(file, f"the first {count} questions (target = first answer)", select)
 
 
 DIALOGUES = Part("dialogue/dailydialog_train_1k.txt")
 CHATS = Part("chat/gsm8k_chat_train.jsonl"), first_lines("chat/gsm8k_chat_validation.jsonl", 12)
+CHAT = "data.max_length=512 batch.size=2"
 LINEAR = "schedule.name=linear schedule.warmup_steps=1"
 # What lets PyTorch see the same batches and compute the same thing.
 REPEATABLE = "data.shuffle=false model.dropout=0"
@@ -101,10 +102,12 @@ RECIPES = {
         f"train.steps=12 batch.size=4 optimizer.lr=3e-4 {LINEAR} {REPEATABLE}",
         in_pytorch=True,
     ),
-    "smollm2-chat": Recipe("smollm2-chat", *CHATS, f"train.steps=8 batch.size=2 {LINEAR}"),
+    "smollm2-chat": Recipe(
+        "smollm2-chat", *CHATS, f"{CHAT} train.steps=8 optimizer.lr=5e-5 {LINEAR}"
+    ),
     "smollm2-chat-lora": Recipe(
         "smollm2-chat",
         *CHATS,
-        f"lora.rank=8 optimizer.lr=2e-3 train.steps=12 batch.size=2 {LINEAR}",
+        f"{CHAT} lora.rank=8 train.steps=12 optimizer.lr=1e-3 {LINEAR}",
     ),
 }

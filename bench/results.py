@@ -44,7 +44,8 @@ class Job:
     def settings(self) -> list[str]:
         files = [f"data.{Path(name).stem}={name}" for name in self.parts()]
         common = ["precision=fp32", "train.eval_first=true", "train.keep_best=false", "output=run"]
-        return [*files, *shlex.split(self.recipe.overrides), *common, *self.options.overrides]
+        words = [*files, *shlex.split(self.recipe.overrides), *common, *self.options.overrides]
+        return list({word.partition("=")[0]: word for word in words}.values())
 
     def lockstep(self, command: str, ranks: int, *more: str) -> str:
         deck = ROOT / "inputs" / f"{self.recipe.deck}.yaml"
@@ -80,7 +81,7 @@ class Job:
             self.theirs = pytorch_recipe.repeat(run)
 
     def rows(self) -> list[str]:
-        rows = []
+        rows: list[str] = []
         for metric in (name for name in self.ours[0] if name not in COUNTS):
             columns = [*self.ours, *(self.theirs or [{}, {}]), *self.elsewhere.values()]
             cells = [f"{each[metric]:.6g}" if metric in each else "" for each in columns]
