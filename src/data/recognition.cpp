@@ -107,7 +107,11 @@ void find_header(const TextFile& file, const Format& format, Reading& reading) {
     in_table = cells.size() >= format.headings.size();
     if (!in_table && title_line == 0) title_line = raw.line;
     const std::vector<int16_t> columns = columns_named(cells, format);
-    if (columns.empty()) return;
+    if (columns.empty()) {
+      if (cells.size() <= format.headings.size()) return;
+      return log::warn_once(fmt::format(
+          "{}: it has {} columns and no header, so all of them are read", file.name, cells.size()));
+    }
     if (title_line != 0) {
       throw InputError("{}: line {}: there is text above the header in line {}; remove it",
                        file.name, title_line, raw.line);

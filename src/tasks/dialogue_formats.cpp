@@ -107,7 +107,8 @@ std::vector<Format> dialogue_formats(const std::function<void(const Dialogue&, Y
            [=](const Record& row, Yield& yield) {
              for (const Dialogue& dialogue : dialogues_in_row(row)) convert(dialogue, yield);
            },
-       .headings = {{"context", "source", "src"}, {"reply", "response", "target", "tgt"}}},
+       .headings = {{"context", "source", "src", "prompt", "input", "question"},
+                    {"reply", "response", "target", "tgt", "completion", "output", "answer"}}},
       {.name = "turns",
        .sample = "a turn on each line, and a blank line after each dialogue",
        .framing = Framing::paragraph,

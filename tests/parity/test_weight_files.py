@@ -30,7 +30,7 @@ def save_sharded(tensors, folder):
 def test_every_family_from_every_kind_of_folder(lockstep, tmp_path, family):
     model = family.random_model(3, **family.config(8, 32))
     family.write_shard(tmp_path / "data.h5", family.examples(4, [17, 3, 32]))
-    family.save(model, tmp_path / "plain")
+    model.save_pretrained(tmp_path / "plain")
     tensors = load_file(tmp_path / "plain" / "model.safetensors")
     for name in ("legacy", "sharded"):
         shutil.copytree(tmp_path / "plain", tmp_path / name)
