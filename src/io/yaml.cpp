@@ -207,7 +207,9 @@ std::string quote(std::string_view text) {
   std::string quoted = "\"";
   for (const char byte : text) {
     if (byte == '"' || byte == '\\') quoted += '\\';
-    if (static_cast<uint8_t>(byte) < ' ') {
+    if (byte == '\n') {
+      quoted += "\\n";
+    } else if (static_cast<uint8_t>(byte) < ' ') {
       quoted += fmt::format("\\u{:04x}", int{byte});
     } else {
       quoted += byte;

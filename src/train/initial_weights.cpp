@@ -34,7 +34,7 @@ bool has_grown(const ModelSource& source, const Parameter& parameter) {
 }
 
 std::string some_of(const std::vector<std::string>& names) {
-  if (names.size() == 1) return names.front();
+  if (names.size() <= 2) return fmt::to_string(fmt::join(names, " and "));
   return fmt::format("{} and {} more tensors", names.front(), names.size() - 1);
 }
 

@@ -255,3 +255,14 @@ def test_malformed_documents_stop_the_run_or_are_skipped(lockstep, bert, documen
     printed = lockstep("prepare", *arguments, "data.skip_bad=true").stdout
     record = json.loads(printed.splitlines()[0])
     assert (record["examples"], record["skipped"]) == (len(documents), len(faults))
+
+
+def test_lora_trains_a_fresh_head(lockstep, bert, documents):
+    (lockstep.folder / "data.json").write_text(json.dumps(documents))
+    arguments = deck(lockstep, "extractive", bert, "data.json")
+    runs = [lockstep.train("lora.rank=2", f"optimizer.lr={lr}", deck=arguments) for lr in (0, 0.01)]
+    before, after = (load_file(run.output / "model" / "model.safetensors") for run in runs)
+    moved = {name.split(".")[-2] for name in before if not torch.equal(before[name], after[name])}
+    assert moved == {"classifier", "query", "value"}
+    merged = json.loads(lockstep("eval", *arguments, f"model.from={runs[1].output}/model").stdout)
+    assert merged["loss"] == pytest.approx(runs[1].evals[0]["loss"], rel=1e-5)
