@@ -82,7 +82,7 @@ class Check:
         doctor = [*launcher, str(self.program), "doctor", "--device", "cpu", "--threads", "1"]
         report = subprocess.run(doctor, capture_output=True, text=True, check=True)
         # Its sums are of 4 KiB, 1 MiB and 64 MiB. Each of two ranks sends that much, in two passes.
-        small, _, large = map(float, re.findall(r"in +([\d.]+) ms", report.stdout + report.stderr))
+        small, _, large = map(float, re.findall(r"([\d.]+) ms, bus", report.stdout + report.stderr))
         speeds = [f"--bandwidth={2**26 / large / 1e6:.4g}", f"--latency={1e3 * small / 2:.4g}"]
         print(f"{link}:", *speeds)
         for zero in stages:

@@ -80,10 +80,14 @@ def rows_of(example: Example) -> list[list[int]]:
     return example["passages"] if "passages" in example else [example["tokens"]]
 
 
+def labels_of(example: Example) -> list[int]:
+    return example.get("labels") or example["tokens"]
+
+
 def count_labels(example: Example) -> int:
     if "answers" in example:
         return len(example["answers"][0])
-    return sum(label != NO_LABEL for label in example.get("labels", example["tokens"]))
+    return sum(label != NO_LABEL for label in labels_of(example))
 
 
 def quantiles(values: Iterable[int]) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 import transformers
-from examples import NO_LABEL, Example
+from examples import NO_LABEL, Example, labels_of
 from torch.nn import functional
 
 Batch = dict[str, torch.Tensor]
-DROPOUT_KEYS = ("resid_pdrop", "embd_pdrop", "attn_pdrop", "dropout", "dropout_rate")
-DROPOUT_KEYS += ("hidden_dropout_prob", "attention_probs_dropout_prob", "attention_dropout")
+DROPOUT_KEYS = ["resid_pdrop", "embd_pdrop", "attn_pdrop", "dropout", "dropout_rate"]
+DROPOUT_KEYS += ["hidden_dropout_prob", "attention_probs_dropout_prob", "attention_dropout"]
 
 
 class Objective(torch.nn.Module):
@@ -38,10 +38,9 @@ class Objective(torch.nn.Module):
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         batch = self.inputs([each["tokens"] for each in examples])
-        labels = [each.get("labels", each["tokens"]) for each in examples]
         if "type_ids" in examples[0]:
             batch["token_type_ids"] = self.padded([each["type_ids"] for each in examples], 0)
-        return batch | {"labels": self.padded(labels, NO_LABEL)}
+        return batch | {"labels": self.padded(list(map(labels_of, examples)), NO_LABEL)}
 
     def targets(self, batch: Batch) -> int:
         return int((batch["labels"] != NO_LABEL).sum())

@@ -55,7 +55,7 @@ class Trainer:
 
 def make_objective(heat: Heat, style: Style) -> torch.nn.Module:
     torch.manual_seed(0)
-    if style.plain:
+    if style.plain or heat.model is None:
         return PlainGpt2(**{key: heat.workload.config[key] for key in workloads.GPT2})
     import pytorch_models  # it needs transformers
 

@@ -11,7 +11,7 @@
 counts=$SLURM_NTASKS
 for ((ranks = 1; ranks < SLURM_NTASKS; ranks *= 2)); do counts+=,$ranks; done
 
-exec python3 "${SCALING:-bench/scaling.py}" --program "${LOCKSTEP:-build/release/lockstep}" \
+exec python3 bench/scaling.py --program "${LOCKSTEP:-build/release/lockstep}" \
   --ranks "$counts" --ranks-per-node "$SLURM_NTASKS_PER_NODE" --batch 32 --length 1024 --steps 20 \
   --launcher "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=$SLURM_CPUS_PER_TASK \
     --nodes={nodes} --ntasks={ranks}" "$@"

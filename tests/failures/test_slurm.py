@@ -93,3 +93,17 @@ def test_job_saves_before_its_time_limit_and_requeues_itself(lab, slurm):
     assert (fields["ExitCode"], fields["Restarts"]) == ("0:0", "1"), output
     assert "step-00000003" in output
     assert lab.result() == lab.undisturbed(2)
+
+
+@pytest.mark.slow
+def test_scaling_sweeps_the_job(lab, slurm, build):
+    output = lab.folder / "scaling"
+    options = [f"--output={lab.folder}/slurm.out", f"--chdir={REPOSITORY}", "--ntasks-per-node=1"]
+    script = [REPOSITORY / "jobs" / "slurm-scaling.sh", "--deck", lab.deck, "--output", output]
+    sizes = ["--only=weak", "--batch=2", "--steps=1"]
+    words = [*slurm.on_login(), "sbatch", "--parsable", *options, *script, *sizes]
+    job = lab.start(*words, LOCKSTEP=str(build / "lockstep")).ends_with(0)
+    fields, text = finish(lab, slurm, job)
+    assert fields["ExitCode"] == "0:0", text
+    assert re.findall(r"^\| weak \| (\d) \| (\d) ", text, re.MULTILINE) == [("1", "2"), ("2", "4")]
+    assert (output / "scaling.svg").exists()
