@@ -13,7 +13,7 @@ from typing import Any
 import pytorch_models
 import torch
 import transformers
-import yaml  # type: ignore[import-untyped]
+import yaml
 from examples import Example, read_shards
 from pytorch_steps import Trainer
 
