@@ -160,18 +160,20 @@ class DeckReader {
   [[noreturn]] void refuse_unknown(std::string_view name, const Yaml& value) const {
     const std::string_view typed = name.substr(0, std::min(name.find_first_of(":="), size_t{100}));
     std::pair<size_t, std::string_view> nearest{SIZE_MAX, ""};
+    // Of equals, the first in the table is the more usual.
+    const auto consider = [&](size_t distance, std::string_view key) {
+      if (distance < nearest.first) nearest = {distance, key};
+    };
     for (const DeckKey& key : keys_) {
       const size_t moved = section_of(key.name) == section_of(typed) ? 0 : 1;
       const std::string_view leaf = leaf_of(key.name);
       const bool shares_word = leaf_of(typed).size() > 3 &&
                                (leaf_of(typed).ends_with(leaf) || leaf.starts_with(leaf_of(typed)));
-      nearest = std::min({nearest,
-                          {2 * edit_distance(typed, key.name), key.name},
-                          {2 * edit_distance(leaf_of(typed), leaf) + 3 * moved, key.name},
-                          {shares_word ? 5 + moved : SIZE_MAX, key.name}});
+      consider(2 * edit_distance(typed, key.name), key.name);
+      consider(2 * edit_distance(leaf_of(typed), leaf) + 3 * moved, key.name);
+      if (shares_word) consider(5 + moved, key.name);
       if (value.kind == Kind::map) {
-        const std::string_view section = section_of(key.name);
-        nearest = std::min(nearest, {2 * edit_distance(typed, section), section});
+        consider(2 * edit_distance(typed, section_of(key.name)), section_of(key.name));
       }
     }
     throw InputError("{}: unknown key {}; the nearest is '{}'{}", value.place, excerpt(name),
