@@ -33,6 +33,7 @@ class TemplateWords {
 
   std::set<std::string> strings;
   std::set<std::string> names;
+  std::string tags;  // as written, without the comments between them
 
  private:
   void skip(size_t bytes) { rest_.remove_prefix(std::min(bytes, rest_.size())); }
@@ -83,6 +84,7 @@ class TemplateWords {
     if ((keyword == "elif" || keyword == "else") && !blocks_.empty()) blocks_.back() = on_tools;
     if ((keyword == "endif" || keyword == "endfor") && !blocks_.empty()) blocks_.pop_back();
     if (is_about_tools() || mentions(tag, "raise_exception")) return;
+    tags += tag;
     strings.insert(own_strings.begin(), own_strings.end());
     names.insert(own_names.begin(), own_names.end());
   }
@@ -110,8 +112,7 @@ void expect_only(const TemplateWords& words, std::vector<std::string> parts,
   }
 }
 
-ChatRules recognise_chatml(std::string_view source) {
-  const TemplateWords words(source);
+ChatRules recognise_chatml(const TemplateWords& words) {
   constexpr std::string_view system_start = "<|im_start|>system\n";
   constexpr std::string_view turn_end = "<|im_end|>\n";
   ChatRules rules = chatml_rules();
@@ -120,7 +121,8 @@ ChatRules recognise_chatml(std::string_view source) {
     text.remove_suffix(turn_end.size());
     rules.default_system = text.substr(system_start.size());
   }
-  rules.thinks = words.strings.contains("</think>") && mentions(source, "> ns.last_query_index");
+  rules.thinks =
+      words.strings.contains("</think>") && mentions(words.tags, "> ns.last_query_index");
   if (words.strings.contains("<|im_start|>assistant\n<think>\n")) rules.reply_opening = "<think>\n";
 
   std::vector<std::string> parts{rules.default_system.value_or(""), "<|im_start|>", "<|im_end|>"};
@@ -131,8 +133,7 @@ ChatRules recognise_chatml(std::string_view source) {
   return rules;
 }
 
-ChatRules recognise_llama3(std::string_view source) {
-  const TemplateWords words(source);
+ChatRules recognise_llama3(const TemplateWords& words) {
   const std::string knowledge = "Cutting Knowledge Date: December 2023\n";
   const std::string today = "Today Date: ";
   const std::string date = "26 Jul 2024";
@@ -175,8 +176,8 @@ ChatRules llama3_rules() {
 }
 
 ChatRules recognise_chat_template(std::string_view source) {
-  if (mentions(source, "<|im_start|>")) return recognise_chatml(source);
-  if (mentions(source, "<|start_header_id|>")) return recognise_llama3(source);
+  if (mentions(source, "<|im_start|>")) return recognise_chatml(TemplateWords(source));
+  if (mentions(source, "<|start_header_id|>")) return recognise_llama3(TemplateWords(source));
   throw InputError("it is neither ChatML nor Llama 3's");
 }
 

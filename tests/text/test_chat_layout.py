@@ -129,6 +129,11 @@ def test_another_template_is_refused_and_can_be_stated(probe, tmp_path):
         (CHATML.replace("'\\n'", "'<|im_sep|>'"), {}, "not supported: it writes '<|im_sep|>'"),
         ("Be kind." + CHATML, {}, "not supported: it writes 'Be kind.'"),
         ("{{ bos_token }}" + CHATML, {}, "not supported: it uses bos_token"),
+        (
+            "{# was: loop.index0 > ns.last_query_index #}" + THINKING.replace(" > ns", " != ns"),
+            {},
+            "not supported: it writes ' </think>  '",
+        ),
         (LLAMA3, {}, "not supported: it does not use bos_token"),
         (CHATML, {"chat": chat("u:a", "t:b")}, "role 'tool': tool calls are not supported"),
         (CHATML, {"layout": "llama3"}, "'<|eot_id|>', in which the tokenizer finds no special"),
