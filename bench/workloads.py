@@ -79,7 +79,7 @@ CHAT = Workload(
     SMOLLM2,
     {"cpu": 4, "cuda": 64},
     max_length=1024,
-    lengths=(104, 139, 174, 213, 247, 312, 383, 479, 567),
+    lengths=(106, 140, 175, 214, 248, 313, 384, 480, 568),
     label_counts=(32, 67, 93, 122, 154, 206, 264, 349, 456),
 )
 WORKLOADS = {
@@ -91,8 +91,8 @@ WORKLOADS = {
         FAST_GPT2 | {"vocab_size": 50261},
         {"cpu": 32, "cuda": 128},
         max_length=243,
-        lengths=(8, 20, 28, 35, 46, 67, 89, 123, 235),
-        label_counts=(3, 6, 9, 13, 18, 28, 42, 65, 80),
+        lengths=(8, 20, 28, 35, 46, 67, 89, 123, 236),
+        label_counts=(3, 6, 9, 13, 18, 28, 42, 65, 81),
     ),
     "extractive": Workload(
         "BERT base, extractive, on SciTLDR",
@@ -109,8 +109,8 @@ WORKLOADS = {
         T5,
         {"cpu": 1, "cuda": 8},
         max_length=250,
-        lengths=(30, 103, 141, 157, 170, 197, 250, 250, 250),
-        label_counts=(2, 2, 3, 4, 6, 8, 10, 10, 12),
+        lengths=(35, 105, 143, 157, 171, 200, 250, 250, 250),
+        label_counts=(2, 3, 4, 4, 5, 7, 9, 10, 10),
         passages=10,
     ),
     "xlnet": Workload(

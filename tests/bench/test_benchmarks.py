@@ -24,10 +24,15 @@ def last_losses(table):
     return [float(loss) for loss in re.findall(r"^\w+ .* (\d+\.\d{4})  ", table, re.MULTILINE)]
 
 
-def test_pytorch_trains_the_same_model_on_the_same_batches(build, tmp_path):
+@pytest.mark.parametrize(
+    "workloads",
+    ["gpt2,fid", pytest.param("xlm-r,dialogue,extractive,xlnet,chat,lora", marks=pytest.mark.slow)],
+)
+def test_pytorch_trains_the_same_model_on_the_same_batches(build, tmp_path, workloads):
     options = ["--toy", "--precision=fp32", "--contenders=eager", "--repeats=2"]
-    tables = script("compare.py", build, *options, f"--cache={tmp_path}").strip().split("\n\n")
-    assert len(tables) == 8
+    options += [f"--workloads={workloads}", f"--cache={tmp_path}"]
+    tables = script("compare.py", build, *options).strip().split("\n\n")
+    assert len(tables) == len(workloads.split(","))
     for table in tables:
         ours, theirs = last_losses(table)
         # Each draws its own adapters.
