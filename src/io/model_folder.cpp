@@ -30,12 +30,15 @@ bool has_cached_tokenizer(const HubModel& model) {
 }
 
 void fetch_tokenizer(HubModel& model) {
-  if (has_cached_tokenizer(model)) return;
+  // Another program may have cached the vocabulary alone, without the chat template.
+  const char* settings = tokenizer_files.front();
+  if (has_cached_tokenizer(model) && (model.is_cached(settings) || !model.fetch(settings))) return;
   model.fetch("config.json");  // its model_type implies the tokenizer's class
   for (const char* file : tokenizer_files) model.fetch(file);
   for (const char* file : older_vocabularies) {
     if (!has_cached_tokenizer(model)) model.fetch(file);
   }
+  model.fetch(settings);  // its absence can be recorded only once some file has told the commit
 }
 
 void fetch_weights(HubModel& model) {

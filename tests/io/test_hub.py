@@ -149,6 +149,17 @@ def test_offline_it_reads_only_what_python_cached(lockstep, hub, tmp_path, monke
     assert not hub.requests
 
 
+def test_it_completes_a_tokenizer_that_python_cached_in_part(lockstep, hub, tmp_path):
+    hub.files |= {"tokenizer_config.json": b"{}", "chat_template.jinja": b"{{ messages }}"}
+    cache = tmp_path / "home" / "hub"
+    huggingface_hub.hf_hub_download(
+        NAME, "tokenizer.json", cache_dir=cache, endpoint=hub.url, token=False
+    )
+    lockstep("tokenize", NAME, stdin="ab")
+    for file in hub.files:
+        assert isinstance(huggingface_hub.try_to_load_from_cache(NAME, file, cache), str)
+
+
 def test_the_token_does_not_follow_a_redirect(lockstep, hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "made-up")
     with Hub() as hub.store:
