@@ -1,6 +1,6 @@
 """Pre-trains one small Llama with Muon and with AdamW, each over a range of learning rates.
 
-    bench/muon_vs_adamw.py --train train.txt --valid valid.txt --tokenizer bytes
+    python bench/muon_vs_adamw.py --train train.txt --valid valid.txt --tokenizer bytes
 
 All runs share their first weights and the order of the data. It prints their validation losses.
 """
@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--train", nargs="+", required=True, help="text files")
     parser.add_argument("--valid", nargs="+", required=True)
     parser.add_argument("--tokenizer", default="bytes")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--batch", type=int, default=32, help="rows of 256 tokens")
     parser.add_argument("--rates", type=float, nargs="+", default=RATES)
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")

@@ -6,11 +6,17 @@ import peft
 import pytest
 import reference
 import torch
+import transformers
 from check import differences
+from families.bert import RobertaExtractive
 from families.gpt2 import Gpt2
 from families.llama import Qwen2, Qwen3
+from families.t5 import T5
+from families.xlnet import Xlnet
 from family import all_families
+from harness import tiny_deck
 from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL_TARGETS
+from safetensors.torch import load_file, save_file
 from trial import Trial
 
 LORA = ["lora.rank=4", "lora.alpha=6"]
@@ -80,6 +86,50 @@ def test_one_of_two_modules_with_the_same_last_word(lockstep):
     lora = LoraTrial(lockstep, Gpt2(), "lora.targets=[mlp.c_proj]")
     assert lora.config["target_modules"] == [f"transformer.h.{i}.mlp.c_proj" for i in (0, 1)]
     lora.check(lora.train(lockstep))
+
+
+def test_a_fresh_head_trains_in_full(lockstep):
+    trial = Trial.of_random_model(RobertaExtractive(), lockstep.folder)
+    file = lockstep.folder / "start" / "model.safetensors"
+    save_file({k: v for k, v in load_file(file).items() if "classifier" not in k}, file)
+    run = trial.train(lockstep, *LORA, *SHARDED, ranks=2)
+    model = trial.family.model_class.from_pretrained(lockstep.folder / "start")
+    peft.PeftModel.from_pretrained(model, run.output / "adapter")
+    assert model.classifier.bias.item() != 0
+    assert not differences(run.evals, [reference.evaluate(trial.family, model, trial.examples)])
+
+
+@pytest.mark.parametrize("rows", [257, 260], ids=["new_rows", "spare_rows"])
+def test_added_tokens_train(lockstep, rows):
+    family = Qwen2()
+    family.random_model(3, **family.config(8, 32) | {"vocab_size": rows}).save_pretrained(
+        lockstep.folder / "start"
+    )
+    examples = [{"tokens": [257, 5, 257, 9, 257, 5]}]
+    family.write_shard(lockstep.folder / "data.h5", examples)
+    settings = ["model.from=start", "data.train=data.h5", "data.valid=data.h5", *LORA]
+    settings += ["model.tokenizer=bytes", "model.add_tokens=<new>", "train.eval_first=true"]
+    run = lockstep.train(*settings, deck=tiny_deck()[:1])
+
+    model, _ = family.load(lockstep.folder / "start")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run.output / "adapter")
+    model.resize_token_embeddings(max(rows, len(tokenizer)), mean_resizing=False)
+    before = model.get_input_embeddings().weight[257].clone()
+    peft.PeftModel.from_pretrained(model, run.output / "adapter")
+    assert not torch.equal(before, model.get_input_embeddings().weight[257])
+    assert not differences(run.evals[1:], [reference.evaluate(family, model, examples)])
+
+
+@pytest.mark.parametrize("family", [T5(), RobertaExtractive(), Xlnet()], ids=lambda f: f.name)
+def test_dropout_is_the_same_on_any_ranks(lockstep, family):
+    """These have layers whose rows are not the tokens."""
+    trial = Trial.of_random_model(family, lockstep.folder)
+    settings = [*LORA, "lora.targets=all-linear", "train.steps=4", "data.valid=null"]
+    plain = trial.train(lockstep, *settings)
+    alone = trial.train(lockstep, *settings, "lora.dropout=0.5")
+    two = trial.train(lockstep, *settings, "lora.dropout=0.5", *SHARDED, ranks=2)
+    assert alone.column("grad_norm") != pytest.approx(plain.column("grad_norm"), rel=1e-2)
+    assert two.column("grad_norm") == pytest.approx(alone.column("grad_norm"), rel=2.5e-4)
 
 
 @pytest.mark.skipif("not config.getoption('--gpu')", reason="it needs --gpu")

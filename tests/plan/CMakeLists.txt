@@ -1,2 +1,2 @@
-lockstep_test(passes SOURCES passes_test.cpp LINKS lockstep_plan lockstep_cuda)
+lockstep_test(passes SOURCES passes_test.cpp LINKS lockstep_plan lockstep_nn lockstep_cuda)
 lockstep_pytest(plan test_plan.py test_decks.py test_estimate.py)

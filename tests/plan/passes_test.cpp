@@ -4,7 +4,9 @@
 
 #include "core/error.h"
 #include "graph/backward.h"
-#include "plan/arena.h"
+#include "graph/totals.h"
+#include "nn/layers.h"
+#include "plan/plan.h"
 
 namespace lockstep {
 namespace {
@@ -141,6 +143,64 @@ TEST_F(Differentiation, AddsInPlaceOnlyToAGradientThatNothingElseNeeds) {
     });
   });
   EXPECT_THAT(in_place, testing::ElementsAre(false, true));
+}
+
+// Twelve blocks with a matrix of each of three shapes.
+void build_stack(Graph& graph) {
+  const ops::Classifier words = nn::word_table(graph, "words", 128, 32, 0);
+  const ops::Ids ids{graph.input("ids", Extent::tokens), graph.input("order", Extent::tokens)};
+  Value x = ops::embed(graph, "embedded", {{words.table, ids}});
+  for (int block = 0; block < 12; ++block) {
+    graph.in_block(block, [&] {
+      for (const int width : {64, 128, 32}) {
+        x = nn::linear(graph, std::to_string(block) + "." + std::to_string(width), x, width, {});
+      }
+    });
+  }
+  ops::cross_entropy(graph, "loss", x, words, ids.ids, Totals::loss_in(graph));
+}
+
+struct MuonWork {
+  int64_t products = 0;
+  int64_t multiplications = 0;
+  int64_t arena_bytes = 0;
+};
+
+MuonWork muon_work(int rank, int ranks) {
+  const Plan plan({.build = build_stack,
+                   .reserve = [](Sizes&) {},
+                   .muon_momentum = 0.95f,
+                   .ranks = ranks,
+                   .rank = rank},
+                  {.zero = 1});
+  MuonWork work{.arena_bytes = plan.arena_bytes};
+  for (const Node& node : plan.update.steps) {
+    for (const kernels::Kernel& kernel : node.kernels) {
+      if (const auto* product = std::get_if<kernels::Matmul>(&kernel)) {
+        ++work.products;
+        work.multiplications += product->out.count() * product->depth();
+      }
+    }
+  }
+  return work;
+}
+
+TEST(Muon, LaunchesProductsForEachShapeAndNotForEachMatrix) {
+  EXPECT_EQ(muon_work(0, 1).products, 3 * 15);
+}
+
+TEST(Muon, SharesTheMatricesOutEvenly) {
+  const int64_t whole = muon_work(0, 1).multiplications;
+  for (const int ranks : {2, 5, 8}) {
+    int64_t sum = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const MuonWork work = muon_work(rank, ranks);
+      EXPECT_LE(work.multiplications * ranks, whole * 11 / 10);
+      EXPECT_EQ(work.arena_bytes, muon_work(0, ranks).arena_bytes);
+      sum += work.multiplications;
+    }
+    EXPECT_EQ(sum, whole);
+  }
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 """The decks in inputs/, and the keys that the guide to migrating names."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
-from harness import ROOT
+from harness import MPI_ENVIRONMENT, ROOT
 
 BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
 # The shapes of the published models, so that planning needs no download.
@@ -42,6 +44,25 @@ def test_every_deck_plans(lockstep, deck):
         (lockstep.folder / "config.json").write_text(json.dumps(PUBLISHED[published[1]]))
         overrides.append("model.from=.")
     assert json.loads(lockstep("plan", deck, *overrides, "--json").stdout)["fits"]
+
+
+@pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("pretrain-*.sh")), ids=lambda j: j.stem)
+def test_a_pretraining_job_trains_its_deck(lockstep, job):
+    """Shrunk, and with a stand-in for srun. tests/failures runs the script it calls under Slurm."""
+    srun = lockstep.folder / "srun"
+    srun.write_text('#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n')
+    srun.chmod(0o755)
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    if "llama" in job.stem:
+        sizes |= {"intermediate_size": 16, "num_key_value_heads": 1}
+    settings = [f"model.config.{key}={size}" for key, size in sizes.items()]
+    settings += ["data.train=[docs/cpu.md, docs/gpu.md, docs/lora.md]", "data.valid=null"]
+    settings += ["model.tokenizer=bytes", "data.max_length=16", "batch.size=4", "train.steps=2"]
+    path = f"{lockstep.folder}:{os.environ['PATH']}"
+    environment = {**os.environ, **MPI_ENVIRONMENT, "PATH": path, "LOCKSTEP": str(lockstep.path)}
+    output = lockstep.folder / "run"
+    subprocess.run([job, *settings, f"output={output}"], cwd=ROOT, env=environment, check=True)
+    assert (output / "model" / "model.safetensors").exists()
 
 
 def test_migrating_names_only_keys_and_decks_that_exist():

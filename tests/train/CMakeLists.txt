@@ -1,6 +1,6 @@
 lockstep_pytest(commands test_commands.py LABELS sanitized)
 lockstep_pytest(checkpoints test_checkpoints.py)
-lockstep_pytest(chat test_chat.py)
+lockstep_pytest(llama test_chat.py test_llama_config.py)
 lockstep_pytest(lora_and_muon test_lora_and_muon.py)
 lockstep_pytest(overflow test_overflow.py)
 lockstep_pytest(profile test_profile.py)

@@ -20,6 +20,7 @@ data: {train: train.h5}
 batch: {size: 5}
 optimizer: {lr: 0.05}
 schedule: {name: constant}
+lora: {rank: 2}
 precision: fp32
 output: run
 """
@@ -41,7 +42,7 @@ def main():
         "later_losses": [json.loads(line)["loss"] for line in lines[3:]],
     }
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    for made in ("whole", "run/model"):
+    for made in ("whole", "run/model", "run/adapter"):
         shutil.rmtree(folder / made)
     for made in ("run/deck.yaml", "run/metrics.jsonl"):
         (folder / made).unlink()

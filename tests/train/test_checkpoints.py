@@ -9,7 +9,6 @@ import pytest
 from harness import ROOT, TINY, Run, tiny_deck
 from safetensors.numpy import load_file
 
-VERSION_1 = ROOT / "tests" / "fixtures" / "checkpoint-1"
 # The first step skips, and each epoch has four steps.
 EVERYTHING = [
     "precision=fp16",
@@ -185,11 +184,13 @@ def test_a_deck_in_the_run_folder_is_not_lost(lockstep):
     assert (run.output / "deck.original.yaml").read_text() == (TINY / "deck.yaml").read_text()
 
 
-def test_a_checkpoint_of_version_1_opens(lockstep):
-    shutil.copytree(VERSION_1, lockstep.folder, dirs_exist_ok=True)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_version_opens(lockstep, version):
+    fixture = ROOT / "tests" / "fixtures" / f"checkpoint-{version}"
+    shutil.copytree(fixture, lockstep.folder, dirs_exist_ok=True)
     lockstep("export", "run", "exported")
     weights = load_file(lockstep.folder / "exported" / "model.safetensors")
-    expected = json.loads((VERSION_1 / "expected.json").read_text())
+    expected = json.loads((fixture / "expected.json").read_text())
     assert {name: float(np.sum(w, dtype=np.float64)) for name, w in weights.items()} == (
         pytest.approx(expected["sums"], rel=1e-12)
     )
