@@ -55,6 +55,12 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 
 enable_language(CUDA)
+# Attention on an H100 needs the instructions of sm_90a. PTX for newer cards must do without them.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "^(all|all-major|native)$")
+  message(FATAL_ERROR "Lockstep: name the GPU architectures, as in CUDAARCHS=\"80;90\"")
+endif()
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90a?-real$|^90a$" "90a-real")
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-virtual)?$" "90a-real;90-virtual")
 find_package(CUDAToolkit REQUIRED)
 set(LOCKSTEP_HAS_CUDA ON)
 message(STATUS "Lockstep: CUDA ${CUDAToolkit_VERSION}, for sm_{${CMAKE_CUDA_ARCHITECTURES}}")

@@ -56,6 +56,11 @@ class Device {
   // Queues a prepared kernel. Never allocates device memory.
   virtual void run(const kernels::Kernel& kernel) = 0;
 
+  // Only kernels come between the two calls, and the same ones whenever the key is the same. So a
+  // device may replay what it has recorded, and pass over the calls of `run`.
+  virtual void begin_stretch(uint64_t /*key*/) {}
+  virtual void end_stretch() {}
+
   // Names the kernels between the two calls, for profilers.
   virtual void begin_range(const char* /*name*/) {}
   virtual void end_range() {}

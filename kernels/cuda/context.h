@@ -13,6 +13,7 @@ class MatmulPlans;
 
 struct Hardware {
   int architecture = 0;  // of the code that runs, which may be older than the card: 75, 80, 90...
+  bool has_warpgroups = false;  // Hopper's matrix instructions, which later cards lack
   int multiprocessors = 0;
   int64_t shared_bytes = 0;  // the most that one block may have
 };

@@ -1,6 +1,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <array>
+#include <cstdlib>
 #include <exception>
 #include <tuple>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "core/progress.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/self_check.h"
 #include "kernels/cuda/staging.h"
@@ -29,6 +31,11 @@ std::string to_text(const cudaUUID_t& uuid) {
   return text;
 }
 
+bool is_switched_on(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
 class CudaDevice final : public Gpu {
  public:
   explicit CudaDevice(int index) {
@@ -36,7 +43,10 @@ class CudaDevice final : public Gpu {
     check(cudaSetDevice(index), "opening " + name);
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "opening " + name);
-    context_.hardware = {.architecture = loaded_architecture(),
+    const int architecture = loaded_architecture();
+    context_.hardware = {.architecture = architecture,
+                         .has_warpgroups = architecture == 90 && properties.major == 9 &&
+                                           is_switched_on("LOCKSTEP_CUDA_WARPGROUPS"),
                          .multiprocessors = properties.multiProcessorCount,
                          .shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
     info_ = {.kind = DeviceKind::cuda,
@@ -49,6 +59,7 @@ class CudaDevice final : public Gpu {
     stream_.reset(context_.stream);
     staging_ = std::make_unique<Staging>(stream(), [this](const auto& query) { wait(query); });
     for (auto& mark : marks_) mark = make_event();
+    graphs_ = std::make_unique<Graphs>(stream());
     plans_ = std::make_unique<MatmulPlans>();
     context_.matmul_plans = plans_.get();
   }
@@ -56,6 +67,7 @@ class CudaDevice final : public Gpu {
   ~CudaDevice() override {
     if (may_free()) return;
     std::ignore = workspace_.release();
+    std::ignore = graphs_.release();
     std::ignore = plans_.release();
     std::ignore = staging_.release();
   }
@@ -126,7 +138,16 @@ class CudaDevice final : public Gpu {
     if (gpu_workspace_bytes(kernel) > workspace_bytes_) {
       throw RunError("{}: {} was not prepared for this size", info_.name, name_of(kernel));
     }
-    run_any(context_, kernel);
+    if (graphs_->wants_kernel()) run_any(context_, kernel);
+    ++kernels_since_mark_;
+    if (!graphs_->is_in_graph()) limit_queue();
+  }
+
+  void begin_stretch(uint64_t key) override {
+    if (uses_graphs_) graphs_->begin(key);
+  }
+  void end_stretch() override {
+    graphs_->end();
     limit_queue();
   }
 
@@ -168,8 +189,9 @@ class CudaDevice final : public Gpu {
   // With about 1024 launches pending, the next would block, unnamed and blind to a failed
   // collective. So the host waits here instead, while the GPU still has three marks' worth to do.
   void limit_queue() {
-    if (++kernels_queued_ % kernels_between_marks != 0) return;
-    cudaEvent_t oldest = marks_[kernels_queued_ / kernels_between_marks % marks_.size()].get();
+    if (kernels_since_mark_ < kernels_between_marks) return;
+    kernels_since_mark_ = 0;
+    cudaEvent_t oldest = marks_[++marks_set_ % marks_.size()].get();
     wait([&] { return cudaEventQuery(oldest); });  // done if never recorded
     check(cudaEventRecord(oldest, stream()), "recording an event");
   }
@@ -195,7 +217,10 @@ class CudaDevice final : public Gpu {
   bool has_run_collectives_ = false;  // outlasts the hooks, which a group removes as it unwinds
   Resource<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
   std::array<Event, 3> marks_;
-  size_t kernels_queued_ = 0;
+  size_t marks_set_ = 0;
+  int64_t kernels_since_mark_ = 0;
+  bool uses_graphs_ = is_switched_on("LOCKSTEP_CUDA_GRAPHS");
+  std::unique_ptr<Graphs> graphs_;
   std::unique_ptr<Staging> staging_;
   std::unique_ptr<MatmulPlans> plans_;
   SelfChecks self_checks_;

@@ -7,6 +7,10 @@ using namespace flash;
 
 constexpr int step_keys = 64;
 
+constexpr Staffing staffing(int head_size, bool biased) {
+  return head_size == 64 && !biased ? Staffing{2, 2} : Staffing{1, 2};
+}
+
 // One query's softmax so far, in base 2. Each of the row's threads keeps its own part of the sum.
 struct RunningSoftmax {
   float top = -INFINITY;
@@ -15,16 +19,16 @@ struct RunningSoftmax {
 
 template <class S>
 __device__ __forceinline__ void attend(const AttentionProblem& p) {
-  const Place place = Place::of_queries(p, blockIdx.x, block_rows);
+  const Place place = Place::of_queries(p, blockIdx.x, S::block_rows);
   if (place.first >= place.queries) return;
   const int key_head = place.head / p.group;
   const int first_query = place.first + warp_index() * S::warp_rows;
-  const int keys_seen = keys_seen_by_warp<S>(place, first_query);
+  const int keys_seen = keys_seen_by_team<S>(place);
   const float scale = p.scale * log2_e;
 
-  const Tile<S> queries{dynamic_shared<std::byte>()};
-  const KeyStream<S, step_keys> stream{queries.from_row(block_rows)};
-  queries.template start_loading<block_rows>(
+  const Tile<S> queries{warpgroup::aligned_shared()};
+  const KeyStream<S, step_keys> stream{queries.from_row(S::block_rows)};
+  queries.template start_loading<S::block_rows>(
       {p.q, place.head, place.query_offset, place.queries, place.first});
   stream.start_loading(p, place, key_head, 0);
   uint32_t dropout_streams[S::thread_rows] = {};
@@ -33,16 +37,18 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
       dropout_streams[r] = p.dropout.stream(place.query_row(first_query + row_of(r)), place.head);
     });
   }
-  finish_loading();
+  finish_loading<S>();
 
   const Tile<S> own = queries.from_row(warp_index() * S::warp_rows);
   const Fragments<S, S::size> q(own);
-  Accumulator<S, S::size> out;
+  Accumulator<S, S::size> out{};
   RunningSoftmax softmax[S::thread_rows];
   for (int first = 0; first < stream.end(place); first += step_keys) {
     stream.start_loading(p, place, key_head, first + step_keys);
     if (first < keys_seen) {
-      auto s = dot_rows<step_keys>(q, stream.keys(first));
+      Accumulator<S, step_keys> s;
+      start_dot_rows(s, q, stream.keys(first));
+      finish(s);
       add_bias_and_mask(s, p, place, first_query, first);
       for_each_row<S>([&](int r) {
         float greatest = -INFINITY;
@@ -57,9 +63,10 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
       if (p.dropout.active()) {
         for_each_row<S>([&](int r) { drop_in_row(s, r, p.dropout, dropout_streams[r], first); });
       }
-      add_weighted_rows(out, s, stream.values(first));
+      start_weighted_rows(out, s, stream.values(first));
+      finish(out);
     }
-    finish_loading();
+    finish_loading<S>();
   }
   if (first_query >= place.queries) return;
 
@@ -77,17 +84,17 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::threads, 1) attend_flash(AttentionProblem p) {
-  if constexpr (compiled_for_sm80) attend<S>(p);
+__global__ void __launch_bounds__(S::threads, S::blocks_at_once) attend_flash(AttentionProblem p) {
+  if constexpr (is_compiled<S>) attend<S>(p);
 }
 
 }  // namespace
 
 void run_flash_forward(const Context& context, const AttentionProblem& p) {
-  with_shape(p, [&]<class S>(S) {
-    constexpr int64_t bytes = bytes_of<S>(block_rows + KeyStream<S, step_keys>::buffer_rows);
-    static_assert(bytes <= most_shared_bytes);
-    launch(context, attend_flash<S>, {p.query_blocks(block_rows), S::threads, bytes}, p);
+  with_shape<staffing>(context, p, [&]<class S>(S) {
+    constexpr int64_t bytes = bytes_of<S>(S::block_rows + KeyStream<S, step_keys>::buffer_rows);
+    static_assert(bytes <= S::most_shared_bytes);
+    launch(context, attend_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes}, p);
   });
 }
 

@@ -6,10 +6,19 @@ namespace {
 using namespace flash;
 
 // How many streamed rows a warp works on at once: two accumulators of them must fit in registers.
-constexpr int step_rows = 32;
+template <class S>
+constexpr int step_rows = S::grouped ? 64 : 32;
 // How many are loaded at once.
 template <class S>
-constexpr int stream_rows = S::size == 128 ? 32 : 64;
+constexpr int stream_rows = S::size == 128 ? step_rows<S> : 64;
+
+constexpr Staffing staffing_for_queries(int head_size, bool biased) {
+  if (head_size == 128) return {2, 1};
+  return {1, biased ? 2 : 3};
+}
+constexpr Staffing staffing_for_keys(int head_size, bool /*biased*/) {
+  return head_size == 128 ? Staffing{2, 1} : Staffing{1, 2};
+}
 
 // Makes and stores the records of a thread's queries. A row's four threads share its dot product.
 // The loads come first and have no branch between them, so that they wait for memory together.
@@ -43,41 +52,45 @@ __device__ __forceinline__ void leave_records(QueryRecord (&records)[S::thread_r
 
 template <class S>
 __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
-  const Place place = Place::of_queries(p, blockIdx.x, block_rows);
+  const Place place = Place::of_queries(p, blockIdx.x, S::block_rows);
   if (place.first >= place.queries) return;
   const int key_head = place.head / p.group;
   const int first_query = place.first + warp_index() * S::warp_rows;
-  const int keys_seen = keys_seen_by_warp<S>(place, first_query);
+  const int keys_seen = keys_seen_by_team<S>(place);
   const float scale = p.scale * log2_e;
   const auto own_rows = [&](const Tensor& of, int first) {
     return HeadRows<S>(of, place.head, place.query_offset, place.queries, first);
   };
 
-  const Tile<S> queries{dynamic_shared<std::byte>()};
-  const KeyStream<S, stream_rows<S>> stream{queries.from_row(2 * block_rows)};
-  queries.template start_loading<block_rows>(own_rows(p.q, place.first));
-  queries.from_row(block_rows)
-      .template start_loading<block_rows>(own_rows(p.grad_out, place.first));
+  const Tile<S> queries{warpgroup::aligned_shared()};
+  const KeyStream<S, stream_rows<S>> stream{queries.from_row(2 * S::block_rows)};
+  queries.template start_loading<S::block_rows>(own_rows(p.q, place.first));
+  queries.from_row(S::block_rows)
+      .template start_loading<S::block_rows>(own_rows(p.grad_out, place.first));
   stream.start_loading(p, place, key_head, 0);
   QueryRecord records[S::thread_rows];
   leave_records<S>(records, p, place, first_query);
-  finish_loading();
+  finish_loading<S>();
 
   const Tile<S> own = queries.from_row(warp_index() * S::warp_rows);
   const Fragments<S, S::size> q(own);
-  const Tile<S> grad_out = own.from_row(block_rows);
-  Accumulator<S, S::size> grad_q;
+  const std::conditional_t<S::grouped && S::size == 64, Fragments<S, S::size>, Tile<S>> grad_out(
+      own.from_row(S::block_rows));
+  Accumulator<S, S::size> grad_q{};
   for (int loaded = 0; loaded < stream.end(place); loaded += stream_rows<S>) {
     stream.start_loading(p, place, key_head, loaded + stream_rows<S>);
 #pragma unroll 1
     for (int first = loaded; first < lesser(loaded + stream_rows<S>, keys_seen);
-         first += step_rows) {
-      auto s = dot_rows<step_rows>(q, stream.keys(first));
+         first += step_rows<S>) {
+      Accumulator<S, step_rows<S>> s, grads;
+      start_dot_rows(s, q, stream.keys(first));
+      start_dot_rows(grads, grad_out, stream.values(first));
+      finish<1>(s);
       add_bias_and_mask(s, p, place, first_query, first);
-      auto grads = dot_rows<step_rows>(grad_out, stream.values(first));
       for_each_row<S>([&](int r) {
         s.in_row(r, [&](float& x, int) { x = fast_exp2(x * scale - records[r].log2_sum); });
       });
+      finish(grads);
       if (p.dropout.active()) {
         for_each_row<S>(
             [&](int r) { drop_in_row(grads, r, p.dropout, records[r].dropout_stream, first); });
@@ -94,9 +107,10 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
           gradient.finish();
         });
       }
-      add_weighted_rows(grad_q, grads, stream.keys(first));
+      start_weighted_rows(grad_q, grads, stream.keys(first));
+      finish(grad_q);
     }
-    finish_loading();
+    finish_loading<S>();
   }
   if (first_query >= place.queries) return;
   own.store(
@@ -135,10 +149,13 @@ struct QueryBuffer {
 // The keys are paired, because dropout draws for two neighbouring keys at once.
 template <class S>
 struct OwnKeys {
-  using Scores = Accumulator<S, step_rows>;
+  using Scores = Accumulator<S, step_rows<S>>;
   int first;
-  Tile<S> k, v;
-  Accumulator<S, S::size> grad_k, grad_v;
+  std::conditional_t<S::grouped && S::size == 64, Fragments<S, S::size>, Tile<S>> k, v;
+  Accumulator<S, S::size> grad_k{}, grad_v{};
+
+  __device__ __forceinline__ OwnKeys(int first_key, const Tile<S>& keys, const Tile<S>& values)
+      : first(first_key), k(keys), v(values) {}
 
   __device__ __forceinline__ int key(int r) const {
     return first + r / 2 * 16 + r % 2 + lane_index() / row_lanes * 2;
@@ -178,17 +195,21 @@ struct OwnKeys {
 
   __device__ __forceinline__ void step(const AttentionProblem& p, const Place& place,
                                        const QueryBuffer<S>& queries, int head, int first_query) {
-    Scores s = dot_rows<step_rows>(k, queries.q);
+    Scores s, grads;
+    start_dot_rows(s, k, queries.q);
+    start_dot_rows(grads, v, queries.grad_out);
+    finish<1>(s);
     add_bias_and_mask(s, p, place, head, first_query);
-    Scores grads = dot_rows<step_rows>(v, queries.grad_out);
     const float scale = p.scale * log2_e;
     for_each_column([&](int j) {
-      const auto sum_and_delta = load_aligned<float2>(queries.records + column_of(j));
-      const float log2_sum = sum_and_delta.x, delta = sum_and_delta.y;
-      for_each_row<S>([&](int r) {
-        s(r, j) = fast_exp2(s(r, j) * scale - log2_sum);
-        grads(r, j) = s(r, j) * (grads(r, j) * p.dropout.keep_scale - delta);
-      });
+      const float log2_sum = queries.records[column_of(j)].log2_sum;
+      for_each_row<S>([&](int r) { s(r, j) = fast_exp2(s(r, j) * scale - log2_sum); });
+    });
+    finish(grads);
+    for_each_column([&](int j) {
+      const float delta = queries.records[column_of(j)].delta;
+      for_each_row<S>(
+          [&](int r) { grads(r, j) = s(r, j) * (grads(r, j) * p.dropout.keep_scale - delta); });
     });
     // Mending the dropped elements afterwards takes fewer registers than choosing beforehand.
     if (p.dropout.active()) {
@@ -203,8 +224,10 @@ struct OwnKeys {
         });
       });
     }
-    add_weighted_rows(grad_v, s, queries.grad_out);
-    add_weighted_rows(grad_k, grads, queries.q);
+    start_weighted_rows(grad_v, s, queries.grad_out);
+    start_weighted_rows(grad_k, grads, queries.q);
+    finish(grad_v);
+    finish(grad_k);
   }
 };
 
@@ -212,71 +235,77 @@ template <class S>
 __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
   constexpr int rows = QueryBuffer<S>::rows;
   constexpr RowOrder paired = RowOrder::paired;
-  const Place place = Place::of_keys(p, blockIdx.x, block_rows);
+  const Place place = Place::of_keys(p, blockIdx.x, S::block_rows);
   if (place.first >= place.keys) return;
   const auto own_rows = [&](const Tensor& of, int first) {
     return HeadRows<S>(of, place.head, place.key_offset, place.keys, first);
   };
 
-  const Tile<S> keys{dynamic_shared<std::byte>()};
-  const Tile<S> values = keys.from_row(block_rows);
+  const Tile<S> keys{warpgroup::aligned_shared()};
+  const Tile<S> values = keys.from_row(S::block_rows);
   const auto buffer = [&](int index) {
-    return QueryBuffer<S>::at(values.from_row(block_rows).data, index);
+    return QueryBuffer<S>::at(values.from_row(S::block_rows).data, index);
   };
-  keys.template start_loading<block_rows, paired>(own_rows(p.k, place.first));
-  values.template start_loading<block_rows, paired>(own_rows(p.v, place.first));
+  keys.template start_loading<S::block_rows, paired>(own_rows(p.k, place.first));
+  values.template start_loading<S::block_rows, paired>(own_rows(p.v, place.first));
 
   // Streams each head of the group in turn, from the first query that sees one of the block's keys.
   const int start = place.first_to_see(place.first);
   const int end_head = (place.head + 1) * p.group;
   int head = start < place.queries ? place.head * p.group : end_head;
   if (head < end_head) buffer(0).start_loading(p, place, head, start);
-  finish_loading();
+  finish_loading<S>();
 
   const int skip = warp_index() * S::warp_rows;
-  OwnKeys<S> own{place.first + skip, keys.from_row(skip), values.from_row(skip)};
+  OwnKeys<S> own(place.first + skip, keys.from_row(skip), values.from_row(skip));
+  const int team_first = first_of_team<S>(place);
   for (int loaded = start, current = 0; head < end_head; current ^= 1) {
     const bool head_ends = loaded + rows >= place.queries;
     const int next_head = head_ends ? head + 1 : head, next = head_ends ? start : loaded + rows;
     if (next_head < end_head) buffer(current ^ 1).start_loading(p, place, next_head, next);
 #pragma unroll 1
-    for (int first = loaded; first < lesser(loaded + rows, place.queries); first += step_rows) {
-      if (own.first >= place.keys || first + step_rows <= place.first_to_see(own.first)) continue;
+    for (int first = loaded; first < lesser(loaded + rows, place.queries); first += step_rows<S>) {
+      if (team_first >= place.keys || first + step_rows<S> <= place.first_to_see(team_first))
+        continue;
       own.step(p, place, buffer(current).from_row(first - loaded), head, first);
     }
-    finish_loading();
+    finish_loading<S>();
     head = next_head;
     loaded = next;
   }
   if (own.first >= place.keys) return;
-  own.k.template store<paired>(
+  keys.from_row(skip).template store<paired>(
       own.grad_k, [&](int) { return p.scale; }, own_rows(p.grad_k, own.first));
-  own.v.template store<paired>(
+  values.from_row(skip).template store<paired>(
       own.grad_v, [&](int) { return p.dropout.keep_scale; }, own_rows(p.grad_v, own.first));
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::threads, 1) query_gradients_flash(AttentionProblem p) {
-  if constexpr (compiled_for_sm80) query_gradients<S>(p);
+__global__ void __launch_bounds__(S::threads, S::blocks_at_once)
+    query_gradients_flash(AttentionProblem p) {
+  if constexpr (is_compiled<S>) query_gradients<S>(p);
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::threads, 1) key_gradients_flash(AttentionProblem p) {
-  if constexpr (compiled_for_sm80) key_gradients<S>(p);
+__global__ void __launch_bounds__(S::threads, S::blocks_at_once)
+    key_gradients_flash(AttentionProblem p) {
+  if constexpr (is_compiled<S>) key_gradients<S>(p);
 }
 
 }  // namespace
 
 void run_flash_backward(const Context& context, const AttentionProblem& p) {
-  with_shape(p, [&]<class S>(S) {
-    constexpr int64_t own = bytes_of<S>(2 * block_rows);
-    constexpr int64_t with_keys = own + bytes_of<S>(KeyStream<S, stream_rows<S>>::buffer_rows);
-    constexpr int64_t with_queries = own + 2 * QueryBuffer<S>::bytes;
-    static_assert(greater(with_keys, with_queries) <= most_shared_bytes);
-    launch(context, query_gradients_flash<S>, {p.query_blocks(block_rows), S::threads, with_keys},
+  with_shape<staffing_for_queries>(context, p, [&]<class S>(S) {
+    constexpr int64_t bytes =
+        bytes_of<S>(2 * S::block_rows + KeyStream<S, stream_rows<S>>::buffer_rows);
+    static_assert(bytes <= S::most_shared_bytes);
+    launch(context, query_gradients_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes},
            p);
-    launch(context, key_gradients_flash<S>, {p.key_blocks(block_rows), S::threads, with_queries},
-           p);
+  });
+  with_shape<staffing_for_keys>(context, p, [&]<class S>(S) {
+    constexpr int64_t bytes = bytes_of<S>(2 * S::block_rows) + 2 * QueryBuffer<S>::bytes;
+    static_assert(bytes <= S::most_shared_bytes);
+    launch(context, key_gradients_flash<S>, {p.key_blocks(S::block_rows), S::threads, bytes}, p);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "train/executor.h"
 
+#include "core/digest.h"
 #include "core/error.h"
 #include "core/progress.h"
 #include "plan/estimate.h"
@@ -18,6 +19,21 @@ bool is_finite(Device& device, const Tensor& tensor) {
     finite = finite && all_finite(values);
   });
   return finite;
+}
+
+// Of all that decides the kernels of a micro-batch. The binding fails if Moment gains a field.
+uint64_t key_of(const void* memory, const Sizes& sizes, const Moment& moment) {
+  static_assert(std::has_unique_object_representations_v<Sizes>);
+  const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = moment;
+  return Digest()
+      .add(reinterpret_cast<uintptr_t>(memory))
+      .add_bytes(&sizes, sizeof sizes)
+      .add(uint64_t{first})
+      .add(uint64_t{last})
+      .add(micro_batches)
+      .add_bytes(&loss_scale, sizeof loss_scale)
+      .add(targets)
+      .value();
 }
 
 }  // namespace
@@ -45,7 +61,13 @@ Executor::Executor(const Plan& plan, Device& device, Group& group)
 void Executor::run(const Program& program, const Feed& feed, const Moment& moment) {
   moment_ = moment;
   upload_inputs(program, feed);
+  // Not the update, whose learning rate and number are new each time.
+  if (&program == &plan_.train && plan_.request.reuse && !timeline_.is_recording()) {
+    stretch_ = key_of(memory_.get(), sizes_, moment);
+    device_.begin_stretch(*stretch_);
+  }
   run_steps(program, [](int /*step*/) {});
+  if (std::exchange(stretch_, std::nullopt)) device_.end_stretch();
 }
 
 void Executor::accompany(const Program& program) {
@@ -180,7 +202,9 @@ void Executor::run(const kernels::Kernel& kernel) {
 }
 
 void Executor::communicate(std::string_view what, const std::function<void()>& work) {
+  if (stretch_) device_.end_stretch();
   timeline_.time({Span::Activity::communication, running_, {what}}, work);
+  if (stretch_) device_.begin_stretch(++*stretch_);
 }
 
 void Executor::start(Collective collective, Value value) {

@@ -63,7 +63,8 @@ class Executor final : private Frame {
   // A gradient holds part of a sum if it was given out since its unit was last written afresh.
   int64_t clock_ = 0;
   std::vector<int64_t> written_at_;
-  std::vector<Value> results_;  // of the running step
+  std::vector<Value> results_;       // of the running step
+  std::optional<uint64_t> stretch_;  // the key of the kernels since the last collective
 
   Timeline timeline_{device_};
   const Node* running_ = nullptr;

@@ -159,6 +159,27 @@ TEST_F(CudaBackend, RaggedRowsShareTheirSearchesAndAllocateNothing) {
   EXPECT_EQ(counters.allocations, before.allocations);
 }
 
+TEST_F(CudaBackend, AStretchThatComesBackIsReplayedOnNewData) {
+  const Buffer memory = gpu->allocate(512, "a sum");
+  const Tensor x{memory.get(), f32, 1, 1}, total{x.at(0, 64), f32, 1, 1};
+  const Accumulate add{.x = x, .total = total, .accumulate = true};
+  gpu->prepare(add);
+  gpu->run(Zero{total});
+
+  const sim::Counters before = counters;
+  for (const float value : {1.f, 2.f, 4.f, 8.f, 16.f}) {
+    gpu->upload(&value, x);
+    gpu->begin_stretch(7);
+    for (int i = 0; i < 100; ++i) gpu->run(add);
+    gpu->end_stretch();
+  }
+  float sum = 0;
+  gpu->download(total, &sum);
+  EXPECT_EQ(sum, 3100);
+  EXPECT_EQ(counters.launches - before.launches, 300);  // twice directly, and once to capture
+  EXPECT_EQ(counters.graph_launches - before.graph_launches, 3);
+}
+
 TEST_F(CudaBackend, WithoutAnAlgorithmAProductIsRightAndSaysSo) {
   sim::settings().no_bias_algorithm = true;
   EXPECT_THAT(warnings_of([&] { rig.check(linear(9)); }),

@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.22)
 
 # The kernels are sized for these.
 list(TRANSFORM ARCHITECTURES REPLACE "-real$" "")
-list(FILTER ARCHITECTURES INCLUDE REGEX "^(75|80|90)$")
+list(FILTER ARCHITECTURES INCLUDE REGEX "^(75|80|90a?)$")
 if(NOT ARCHITECTURES)
   message("skipped: this build has none of sm_75, sm_80 and sm_90")
   return()

@@ -2,13 +2,13 @@ set(Boost_USE_STATIC_LIBS ON)  # a switch of fibers is only a few instructions
 find_package(Boost REQUIRED COMPONENTS context)
 
 lockstep_library(simulator
-  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp gemm.cpp
-          runtime.cpp cublas_lt.cpp fabric.cpp nccl.cpp
+  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp gemm.cpp
+          runtime.cpp graphs.cpp cublas_lt.cpp fabric.cpp nccl.cpp
   PUBLIC lockstep_core lockstep_cuda_headers
   PRIVATE Boost::context)
 target_link_options(lockstep_simulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)
 # The simulator runs only where it was built.
-set_source_files_properties(memory.cpp instructions.cpp gemm.cpp fabric.cpp
+set_source_files_properties(memory.cpp instructions.cpp wgmma.cpp gemm.cpp fabric.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
 
 # Makes a target's .cu files into C++ for the simulator, and hides the real primitives.cuh.
@@ -19,7 +19,6 @@ function(lockstep_simulate target)
     -fdata-sections -fno-strict-aliasing -Wno-unknown-pragmas)
   set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
   target_include_directories(${target} BEFORE PRIVATE ${PROJECT_SOURCE_DIR}/tests/simulator/shadow)
-  
 endfunction()
 
 get_property(cuda_sources GLOBAL PROPERTY LOCKSTEP_CUDA_SOURCES)

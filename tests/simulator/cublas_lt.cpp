@@ -6,6 +6,8 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <memory>
+#include <utility>
 
 #include "tests/simulator/gemm.h"
 #include "tests/simulator/memory.h"
@@ -373,7 +375,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                     host_scale(beta),
                     bias,
                     algorithm.rounds_partial_sums};
-    const bool overflows = ++counters().gemms == settings().gemm_overflows;
+    // Only once, even in a graph.
+    const auto overflows = std::make_shared<bool>(++counters().gemms == settings().gemm_overflows);
     streams::enqueue(stream, "cublasLtMatmul", [=] {
       memory::poison(workspace, algorithm.workspace_bytes);
       for (int item = 0; item < gemm.d.batch; ++item) {
@@ -383,7 +386,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         }
         run(one);
       }
-      if (overflows) store(D, 0, gemm.d.dtype, INFINITY);
+      if (std::exchange(*overflows, false)) store(D, 0, gemm.d.dtype, INFINITY);
       return true;
     });
   });

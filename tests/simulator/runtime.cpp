@@ -343,6 +343,7 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
                             cudaStream_t stream) {
   return runtime_call(__func__, [&] {
     if (count == 0) return;
+    streams::refuse_capture(stream);
     std::shared_ptr<std::vector<char>> staged;
     bool blocks = false;
     if (kind == cudaMemcpyHostToDevice) {
@@ -399,6 +400,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
   return runtime_call(__func__, [&] {
+    streams::refuse_capture(stream);
     streams::enqueue(stream, "a wait", [reached = resolve(event).reached] { return *reached; });
   });
 }
@@ -418,6 +420,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return runtime_call(__func__, [&] {
+    streams::refuse_capture(stream);
     const auto reached = resolve(event).reached = std::make_shared<bool>(false);
     const auto time = event->time = std::make_shared<std::chrono::steady_clock::time_point>();
     streams::enqueue(stream, "an event", [reached, time] {

@@ -69,12 +69,13 @@ void write_report() {
   if (file == nullptr) return std::perror(path.c_str());
   fmt::print(file,
              R"({{"bytes_at_last_launch":{},"peak_bytes":{},"allocations":{},"launches":{},)"
+             R"("graph_launches":{},)"
              R"("gemms":{},"gemm_searches":{},"collectives":{},"bytes_to_device":{},)"
              R"("bytes_to_host":{},"pageable_copies":{},"host_waits":{}}})"
              "\n",
              count.bytes_at_last_launch, count.peak_bytes, count.allocations, count.launches,
-             count.gemms, count.gemm_searches, count.collectives, count.bytes_to_device,
-             count.bytes_to_host, count.pageable_copies, count.host_waits);
+             count.graph_launches, count.gemms, count.gemm_searches, count.collectives,
+             count.bytes_to_device, count.bytes_to_host, count.pageable_copies, count.host_waits);
   std::fclose(file);
 }
 

@@ -44,6 +44,7 @@ struct Counters {
   int64_t allocations = 0;
   int64_t launches = 0;
   int64_t gemms = 0;
+  int64_t graph_launches = 0;  // what they replay is not counted again
   int64_t gemm_searches = 0;
   int64_t collectives = 0;
   int64_t bytes_to_device = 0;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -14,11 +15,9 @@
 #include "tests/simulator/settings.h"
 
 struct CUstream_st {
-  struct Work {
-    const char* name;
-    std::function<bool()> attempt;
-  };
+  using Work = lockstep::sim::streams::Work;
   std::deque<Work> queue;
+  std::optional<std::vector<Work>> captured;
   bool destroyed = false;
 };
 
@@ -128,6 +127,9 @@ bool exists(cudaStream_t stream) {
 void enqueue(cudaStream_t stream, const char* name, std::function<bool()> attempt) {
   static std::once_flag started;
   std::call_once(started, [] { std::thread(work_when_unattended).detach(); });
+  if (auto& captured = resolve(stream).captured) {
+    return captured->push_back({name, std::move(attempt)});
+  }
   auto& queue = resolve(stream).queue;
   run_until([&] { return queue.size() < queue_depth; });
   if (queues().failure == cudaSuccess) queue.push_back({name, std::move(attempt)});
@@ -137,7 +139,26 @@ void enqueue(cudaStream_t stream, const char* name, std::function<bool()> attemp
 
 int64_t enqueued() { return queues().enqueued; }
 
-bool drained(cudaStream_t stream) { return resolve(stream).queue.empty(); }
+void begin_capture(cudaStream_t stream) {
+  refuse_capture(stream);
+  resolve(stream).captured.emplace();
+}
+
+std::vector<Work> end_capture(cudaStream_t stream) {
+  auto captured = std::exchange(resolve(stream).captured, std::nullopt);
+  if (!captured) refuse(cudaErrorIllegalState, "the stream is not being captured");
+  return *std::move(captured);
+}
+
+void refuse_capture(cudaStream_t stream) {
+  if (!resolve(stream).captured) return;
+  refuse(cudaErrorStreamCaptureUnsupported, "the stream is being captured");
+}
+
+bool drained(cudaStream_t stream) {
+  refuse_capture(stream);
+  return resolve(stream).queue.empty();
+}
 
 bool all_drained() {
   return std::ranges::all_of(queues().streams, [](auto& each) { return each.queue.empty(); });

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "tests/simulator/violation.h"
 
@@ -33,6 +34,11 @@ Status vendor_call(const char* name, const Body& body) {
 
 namespace streams {
 
+struct Work {
+  const char* name;
+  std::function<bool()> attempt;
+};
+
 cudaStream_t create();
 void destroy(cudaStream_t stream);  // its work still runs
 bool exists(cudaStream_t stream);
@@ -40,6 +46,11 @@ bool exists(cudaStream_t stream);
 // `attempt` is called once all before it in the stream have run, and again until it returns true.
 // If it throws a Violation<cudaError_t>, the device has failed.
 void enqueue(cudaStream_t stream, const char* name, std::function<bool()> attempt);
+// In between, the stream's work is set aside and not run. It may only be kernels and fills.
+void begin_capture(cudaStream_t stream);
+std::vector<Work> end_capture(cudaStream_t stream);
+void refuse_capture(cudaStream_t stream);
+
 bool drained(cudaStream_t stream);
 bool all_drained();
 

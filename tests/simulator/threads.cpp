@@ -30,6 +30,7 @@ using boost::context::detail::fcontext_t;
 using boost::context::detail::transfer_t;
 
 constexpr int most_threads = 1024;
+constexpr int warpgroup_size = 4 * warp_size;
 constexpr size_t stack_bytes = 128 << 10;
 constexpr size_t most_shared_bytes = 256 << 10;
 constexpr size_t copy_bytes = 16;
@@ -51,6 +52,8 @@ struct Thread {
   void* operands = nullptr;
   int committed_groups = 0;
   std::vector<Copy> copies;
+  bool has_unpublished_copies = false;
+  int warpgroup_meetings = 0;
 };
 
 // The end of `bytes` of memory that lie between unmapped zones.
@@ -184,6 +187,8 @@ void run_block(std::span<Thread> threads) {
   for (size_t i = 0; i < threads.size(); ++i) {
     threads[i].context = boost::context::detail::make_fcontext(sm->stack_tops[i], 0, thread_main);
     threads[i].copies.clear();
+    threads[i].has_unpublished_copies = false;
+    threads[i].warpgroup_meetings = 0;
   }
   do {
     in_any_order(ceil_div(std::ssize(threads), warp_size), [&](size_t warp) {
@@ -192,6 +197,10 @@ void run_block(std::span<Thread> threads) {
     });
     for (size_t i = 0; i < threads.size(); i += warp_size) {
       require_same_place(threads[0], threads[i]);
+      if (const size_t leader = i / warpgroup_size * warpgroup_size;
+          threads[i].warpgroup_meetings != threads[leader].warpgroup_meetings) {
+        refuse(cudaErrorLaunchFailure, "the warpgroup of thread {} did not keep together", i);
+      }
     }
   } while (threads[0].stop == Stop::barrier);
 }
@@ -259,12 +268,23 @@ bool in_shared_memory(const void* start, size_t bytes) {
          (start >= simulated_shared_start && end <= simulated_shared_end);
 }
 
+uint32_t shared_address(const void* pointer) {
+  return static_cast<const std::byte*>(pointer) - (sm->shared_end - most_shared_bytes);
+}
+
+void* shared_memory_at(uint32_t address) { return sm->shared_end - most_shared_bytes + address; }
+
 void meet_block(Site site) { stop(Stop::barrier, site); }
 
 void meet_warp(WarpOperation operation, void* operands, Site site) {
   sm->running->operation = operation;
   sm->running->operands = operands;
   stop(Stop::warp_operation, site);
+}
+
+void meet_warpgroup(Site site) {
+  ++sm->running->warpgroup_meetings;
+  meet_warp([](const std::array<void*, warp_size>&) {}, nullptr, site);
 }
 
 void start_copy(void* to, const void* from) {
@@ -279,8 +299,12 @@ void land_copies(int groups_left_pending) {
   std::erase_if(sm->running->copies, [&](const Copy& copy) {
     if (copy.group >= sm->running->committed_groups - groups_left_pending) return false;
     std::memcpy(copy.to, copy.from != nullptr ? copy.from : zeros.data(), copy_bytes);
-    return true;
+    return sm->running->has_unpublished_copies = true;
   });
 }
+
+void publish_copies() { sm->running->has_unpublished_copies = false; }
+
+bool has_unpublished_copies() { return sm->running->has_unpublished_copies; }
 
 }  // namespace lockstep::sim

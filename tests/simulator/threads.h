@@ -49,15 +49,23 @@ inline dim3 grid_size;
 
 void* dynamic_shared_memory();
 bool in_shared_memory(const void* start, size_t bytes);
+// Dynamic shared memory as instructions address it, and back.
+uint32_t shared_address(const void* pointer);
+void* shared_memory_at(uint32_t address);
 
 void meet_block(Site site);
 // Once all lanes have brought their operands, `operation` runs, once.
 using WarpOperation = void (*)(const std::array<void*, warp_size>& operands);
 void meet_warp(WarpOperation operation, void* operands, Site site);
+// The four warps of a warpgroup must have come here equally often by the next barrier.
+void meet_warpgroup(Site site);
 
 // cp.async. Zeros land if `from` is null.
 void start_copy(void* to, const void* from);
 void commit_copies();
 void land_copies(int groups_left_pending);
+// fence.proxy.async, which copies that have landed need before wgmma reads them.
+void publish_copies();
+bool has_unpublished_copies();
 
 }  // namespace lockstep::sim

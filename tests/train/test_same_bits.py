@@ -1,5 +1,7 @@
 """Settings that must not change a single bit of the weights."""
 
+import json
+
 import pytest
 
 RANDOM = ["model.dropout=0.1", "data.shuffle=true", "batch.size=7", "batch.micro_tokens=40"]
@@ -43,3 +45,23 @@ def test_reproducible_on_the_simulator(simulator):
     launches = [(1, 0), (2, 1), (3, 3)]
     runs = [simulator.train(*settings, f"memory.zero={z}", ranks=n) for n, z in launches]
     assert len({run.digest for run in runs}) == 1
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_cuda_graphs(simulator, tmp_path, zero):
+    (tmp_path / "text.txt").write_text("".join(f"{n * n} " for n in range(200)))
+    settings = [
+        *("model.from=null", "model.config={vocab_size: 264, n_embd: 32, n_head: 1, n_layer: 2}"),
+        *("model.tokenizer=bytes", "data.train=text.txt", "data.valid=null", "data.max_length=8"),
+        *("batch.size=6", "batch.micro_tokens=8", "model.dropout=0.1", "train.steps=5"),
+        *("device=cuda", "precision=bf16", f"memory.zero={zero}"),
+    ]
+
+    def train(graphs):
+        env = {"LOCKSTEP_CUDA_GRAPHS": graphs, "LOCKSTEP_SIM_REPORT": str(tmp_path)}
+        digest = simulator.train(*settings, ranks=2, env=env).digest
+        return digest, json.loads((tmp_path / "rank-1.json").read_text())["graph_launches"]
+
+    (plain, none), (replayed, some) = train("0"), train("1")
+    assert none == 0 < some
+    assert replayed == plain
