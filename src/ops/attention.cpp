@@ -203,7 +203,9 @@ Value cross_attention(Graph& graph, const std::string& name, Value queries, cons
 }
 
 Value remember(Graph& graph, const std::string& name, Value x, Extent known) {
-  if (graph.mode() != Mode::generating) return x;
+  // An evaluation keeps an encoder's rows too, so that answers can be generated right after it.
+  const bool for_answers = graph.mode() == Mode::evaluating && known == Extent::memory;
+  if (graph.mode() != Mode::generating && !for_answers) return x;
   const Value all = graph.declare({name, graph[x].dtype, known, graph[x].cols, Storage::lasting});
   graph.add(name, [=](Frame& f) { append(f, f.read(x), f.update(all)); });
   return all;

@@ -72,7 +72,7 @@ int64_t& account_for(MemoryUse& memory, Role role) {
   return memory.activations;
 }
 
-// Keys and values that last from one generating run to the next, and no further.
+// Keys and values that last from an evaluation or a generating run to the next such run.
 bool is_cache(const ValueInfo& info) {
   return info.storage == Storage::lasting &&
          (info.rows == Extent::context || info.rows == Extent::memory);
@@ -90,12 +90,14 @@ void place_lasting_values(Plan& plan) {
   }
 }
 
-// They follow the generating program's buffers in the arena, so training has that memory too.
+// They follow both programs' buffers in the arena, so training has that memory too.
 void place_caches(Plan& plan) {
+  int64_t end = std::max(plan.infer.arena_bytes, plan.generate.arena_bytes);
   for (int id = 0; id < plan.graph.value_count(); ++id) {
     if (!is_cache(plan.graph[{id}])) continue;
-    plan.lasting_offsets[id] = plan.lasting_bytes + plan.generate.arena_bytes;
-    plan.generate.arena_bytes += round_up(plan.graph.largest({id}).bytes(), buffer_alignment);
+    plan.lasting_offsets[id] = plan.lasting_bytes + end;
+    end += round_up(plan.graph.largest({id}).bytes(), buffer_alignment);
+    plan.generate.arena_bytes = end;
   }
 }
 

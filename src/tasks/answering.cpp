@@ -95,11 +95,13 @@ void add_answer(Feed& feed, std::span<const int32_t> answer, int32_t start_token
 }
 
 std::vector<std::vector<int32_t>> write_answers(Runner& runner, std::span<const Drawn> examples,
-                                                int32_t start_token, const Generation& generation) {
+                                                Passages passages, int32_t start_token,
+                                                const Generation& generation) {
   std::vector<std::vector<int32_t>> answers(examples.size());
   std::vector<std::optional<int32_t>> next(examples.size(), start_token);
   AnswerRows rows(examples.size());
   Feed feed = pack_passages(examples);
+  if (passages == Passages::remembered) feed = without_passages(feed);
   for (int64_t length = 0; length < generation.max_tokens; ++length) {
     rows.add_run(feed, next);
     if (feed.sizes[Extent::queries] == 0) break;

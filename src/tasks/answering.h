@@ -13,9 +13,13 @@ Feed pack_passages(std::span<const Drawn> examples);
 // Adds the next example's answer, as labels and, one place later, as the decoder's input.
 void add_answer(Feed& feed, std::span<const int32_t> answer, int32_t start_token, uint64_t key);
 
-// Answers all the examples at once, a token each per run, and leaves out the end tokens. The
-// passages are encoded in the first run only, and a finished answer costs no more rows.
+// Whether the examples were just evaluated, so that the model still has their keys and values.
+enum class Passages : uint8_t { unread, remembered };
+
+// Answers all the examples at once, a token each per run, and leaves out the end tokens. Passages
+// are encoded once, and a finished answer costs no more rows.
 std::vector<std::vector<int32_t>> write_answers(Runner& runner, std::span<const Drawn> examples,
-                                                int32_t start_token, const Generation& generation);
+                                                Passages passages, int32_t start_token,
+                                                const Generation& generation);
 
 }  // namespace lockstep

@@ -103,7 +103,8 @@ class FusionQa final : public Task {
   bool generates_to_score() const override { return true; }
 
   void score(const Evaluated& done, Runner& runner, Tally& tally) const override {
-    const auto answers = write_answers(runner, done.examples, model_.start_token(), greedy());
+    const auto answers =
+        write_answers(runner, done.examples, Passages::remembered, model_.start_token(), greedy());
     for (size_t i = 0; i < answers.size(); ++i) {
       tally["exact_match"].add(is_right(answers[i], done.examples[i].example) ? 1 : 0);
     }
@@ -132,8 +133,8 @@ class FusionQa final : public Task {
     generation.sampling = sampling_for(deck());
     generation.max_tokens = std::min(generation.max_tokens, deck().predict.max_tokens);
     const std::vector<Drawn> alone{{prompt, key}};
-    const std::string answer =
-        tokenizer().readable(write_answers(runner, alone, model_.start_token(), generation)[0]);
+    const std::string answer = tokenizer().readable(
+        write_answers(runner, alone, Passages::unread, model_.start_token(), generation)[0]);
     return {answer, fmt::format(R"({{{},"answer":{}}})", prompt.sentences[0], quote(answer))};
   }
 
