@@ -1,4 +1,4 @@
-"""Short recipes of the real jobs, each for under a minute on two cores. results.py runs them."""
+"""Short recipes of the real jobs, each for a minute or two on two cores. results.py runs them."""
 
 import json
 from collections.abc import Callable
@@ -44,13 +44,16 @@ def split_distinct_lines(file: str) -> tuple[Part, Part]:
 
 
 def first_questions(file: str, count: int) -> Part:
-    """With a target, training draws no answer at random, and PyTorch can take the same steps."""
+    """With a target, training draws no answer at random, and PyTorch can take the same steps.
+    The gold passage comes first, so that the few that a short run keeps hold the answer."""
 
     def select(text: str) -> str:
         records = json.loads(text)[:count]
+        for record in records:
+            record["ctxs"].sort(key=lambda passage: not passage["isgold"])
         return json.dumps([record | {"target": record["answers"][0]} for record in records])
 
-    return Part(file, f"the first {count} questions (target = first answer)", select)
+    return Part(file, f"the first {count} questions (first answer, gold passage first)", select)
 
 
 DIALOGUES = Part("dialogue/dailydialog_train_1k.txt")
@@ -96,10 +99,10 @@ RECIPES = {
     ),
     "fid-t5": Recipe(
         "fid-t5",
-        first_questions("qa/nq_fid_train.json", 48),
-        first_questions("qa/nq_fid_dev.json", 16),
-        "model.from=google-t5/t5-small fusion_qa.passages=4 data.max_length=128 "
-        f"train.steps=12 batch.size=4 optimizer.lr=3e-4 {LINEAR} {REPEATABLE}",
+        first_questions("qa/nq_fid_train.json", 160),
+        first_questions("qa/nq_fid_dev.json", 100),
+        "model.from=google-t5/t5-small fusion_qa.passages=2 data.max_length=160 "
+        f"train.steps=20 batch.size=8 optimizer.lr=3e-4 {LINEAR} {REPEATABLE}",
         in_pytorch=True,
     ),
     "smollm2-chat": Recipe(

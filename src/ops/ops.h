@@ -127,6 +127,7 @@ struct Memory {
 Value cross_attention(Graph& graph, const std::string& name, Value queries, const Memory& memory,
                       const AttentionOptions& options);
 // When generating, x's rows from this run and all earlier ones, which number `known`. Else x.
+// With Extent::memory, an evaluation counts as the first of those runs.
 Value remember(Graph& graph, const std::string& name, Value x, Extent known);
 
 // scores = scale * x * table^T + bias, for `classes` rows of the table. Further ones are padding.
