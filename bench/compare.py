@@ -11,6 +11,7 @@ network: the models are random ones of the real shapes. docs/profiling.md has th
 import argparse
 import contextlib
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
@@ -80,6 +81,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 
 def compare(options: argparse.Namespace) -> int:
     """Prints each workload's rows as soon as they are known. Gives 1 if a contender failed."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that no contender is left behind
     if options.cores:
         os.sched_setaffinity(0, options.cores)
     cores = len(os.sched_getaffinity(0))

@@ -50,6 +50,10 @@ class Objective(torch.nn.Module):
 
 
 class NextToken(Objective):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__(model)
+        model.loss_type = "ForCausalLM"  # GPT-2 warns without it, which breaks a compiled graph
+
     def targets(self, batch: Batch) -> int:
         return int((batch["labels"][:, 1:] != NO_LABEL).sum())
 
