@@ -7,7 +7,7 @@
 #   lockstep plan inputs/dialogpt-762m.yaml device=cuda memory.limit=11GiB --ranks 2
 task: dialogue
 model:
-  from: microsoft/DialoGPT-large   # or a folder with config.json, the vocabulary and large_ft.pkl
+  from: microsoft/DialoGPT-large   # or DIR/large_ft.pkl, beside config.json and the vocabulary
   dropout: 0
 data:
   train: null               # context, a tab, reply; " EOS " between the context's turns

@@ -196,21 +196,37 @@ struct OwnKeys {
   __device__ __forceinline__ void step(const AttentionProblem& p, const Place& place,
                                        const QueryBuffer<S>& queries, int head, int first_query) {
     Scores s, grads;
-    start_dot_rows(s, k, queries.q);
-    start_dot_rows(grads, v, queries.grad_out);
-    finish<1>(s);
-    add_bias_and_mask(s, p, place, head, first_query);
     const float scale = p.scale * log2_e;
-    for_each_column([&](int j) {
-      const float log2_sum = queries.records[column_of(j)].log2_sum;
-      for_each_row<S>([&](int r) { s(r, j) = fast_exp2(s(r, j) * scale - log2_sum); });
-    });
-    finish(grads);
-    for_each_column([&](int j) {
-      const float delta = queries.records[column_of(j)].delta;
-      for_each_row<S>(
-          [&](int r) { grads(r, j) = s(r, j) * (grads(r, j) * p.dropout.keep_scale - delta); });
-    });
+    const auto weigh = [&](int r, int j, float log2_sum) {
+      s(r, j) = fast_exp2(s(r, j) * scale - log2_sum);
+    };
+    const auto differentiate = [&](int r, int j, float delta) {
+      grads(r, j) = s(r, j) * (grads(r, j) * p.dropout.keep_scale - delta);
+    };
+    // Each instruction gets the order in which it fits in registers.
+    start_dot_rows(s, k, queries.q);
+    if constexpr (S::grouped) {
+      start_dot_rows(grads, v, queries.grad_out);
+      finish<1>(s);
+      add_bias_and_mask(s, p, place, head, first_query);
+      for_each_column([&](int j) {
+        for_each_row<S>([&](int r) { weigh(r, j, queries.records[column_of(j)].log2_sum); });
+      });
+      finish(grads);
+      for_each_column([&](int j) {
+        for_each_row<S>([&](int r) { differentiate(r, j, queries.records[column_of(j)].delta); });
+      });
+    } else {
+      add_bias_and_mask(s, p, place, head, first_query);
+      start_dot_rows(grads, v, queries.grad_out);
+      for_each_column([&](int j) {
+        const auto sum_and_delta = load_aligned<float2>(queries.records + column_of(j));
+        for_each_row<S>([&](int r) {
+          weigh(r, j, sum_and_delta.x);
+          differentiate(r, j, sum_and_delta.y);
+        });
+      });
+    }
     // Mending the dropped elements afterwards takes fewer registers than choosing beforehand.
     if (p.dropout.active()) {
       for_each_column([&](int j) {

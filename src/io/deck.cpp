@@ -199,6 +199,9 @@ void refuse_idle_keys(const Deck& deck) {
     if (section == "lora" && is_meant && !deck.lora.rank) {
       throw InputError("{}: it needs lora.rank", deck.where(setting.key));
     }
+    if (is_set && setting.key == "optimizer.momentum" && deck.optimizer.name != "muon") {
+      throw InputError("{}: it is Muon's; AdamW has optimizer.betas", deck.where(setting.key));
+    }
   }
 }
 

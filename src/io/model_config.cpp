@@ -22,6 +22,9 @@ ModelConfig::ModelConfig(std::string_view json, std::string origin)
 
 ModelConfig ModelConfig::load(const fs::path& folder) {
   const fs::path file = folder / "config.json";
+  if (!is_file(file) && is_file(folder / "adapter_config.json")) {
+    throw InputError("{}: it holds only an adapter; name the merged model", folder.string());
+  }
   return {read_file(file), file.string()};
 }
 

@@ -155,4 +155,17 @@ uint64_t WeightsReader::sample(std::string_view name) const {
   return digest.value();
 }
 
+uint64_t WeightsReader::digest(std::string_view name) const {
+  const int64_t count = at(name).count;
+  std::vector<float> buffer(std::min<int64_t>(count, 1 << 18));
+  Digest digest;
+  for (int64_t first = 0; first < count; first += std::ssize(buffer)) {
+    const std::span values = std::span(buffer).first(std::min(std::ssize(buffer), count - first));
+    read(name, first, values);
+    digest.add_bytes(values.data(), values.size_bytes());
+    progress::beat();
+  }
+  return digest.value();
+}
+
 }  // namespace lockstep

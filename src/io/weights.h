@@ -33,6 +33,8 @@ class WeightsReader {
   void read(std::string_view name, int64_t first, std::span<float> to) const;
   // A digest of both ends, which tells two trained models apart without reading them whole.
   uint64_t sample(std::string_view name) const;
+  // Of all its values, whatever their type in the file.
+  uint64_t digest(std::string_view name) const;
 
  private:
   class Gatherer;

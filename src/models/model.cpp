@@ -5,15 +5,9 @@ namespace lockstep {
 
 std::unique_ptr<Model> make_model(ConfigReader& config) {
   const std::map<std::string, std::unique_ptr<Model> (*)(ConfigReader&)> families{
-      {"bert", make_bert},
-      {"gpt2", make_gpt2},
-      {"llama", make_llama},
-      {"qwen2", make_llama},
-      {"qwen3", make_llama},
-      {"roberta", make_bert},
-      {"t5", make_t5},
-      {"xlm-roberta", make_bert},
-      {"xlnet", make_xlnet},
+      {"bert", make_bert},   {"gpt2", make_gpt2},        {"llama", make_llama},
+      {"qwen2", make_llama}, {"qwen3", make_llama},      {"roberta", make_bert},
+      {"t5", make_t5},       {"xlm-roberta", make_bert}, {"xlnet", make_xlnet},
   };
   const std::string type = config.model_type();
   if (families.contains(type)) return families.at(type)(config);

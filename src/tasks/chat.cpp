@@ -62,14 +62,10 @@ Conversation conversation_in(const Record& record, bool needs_completion) {
   return conversation;
 }
 
-// Each reply is one unbroken run of tokens.
 std::vector<int32_t> labels_for(const ChatTokens& tokens, const std::vector<bool>& learnt) {
   std::vector<int32_t> labels(tokens.ids.size(), no_label);
-  size_t replies = 0;
   for (size_t i = 0; i < labels.size(); ++i) {
-    if (!tokens.is_reply[i]) continue;
-    if (i == 0 || !tokens.is_reply[i - 1]) ++replies;
-    if (learnt.at(replies - 1)) labels[i] = tokens.ids[i];
+    if (tokens.reply[i] > 0 && learnt.at(tokens.reply[i] - 1)) labels[i] = tokens.ids[i];
   }
   return labels;
 }
@@ -103,6 +99,11 @@ class Chat final : public NextTokenTask {
              .sample = R"({"prompt": "...", "completion": "..."})",
              .recognises = [](const Record& record) { return record["prompt"].exists(); },
              .convert = convert}};
+  }
+
+  // The template decides the ids too, and is no part of the tokenizer's digest.
+  std::string recipe() const override {
+    return Task::recipe() + (setup().has_tokenizer ? tokenizer().chat_template() : "");
   }
 
   bool converses() const override { return true; }

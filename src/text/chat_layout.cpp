@@ -95,13 +95,15 @@ class RuledLayout final : public ChatLayout {
   ChatTokens encode(std::span<const ChatMessage> messages) const override {
     const Written written = write(messages);
     ChatTokens tokens{tokenizer_.encode(written.text)};
-    tokens.is_reply.resize(tokens.ids.size());
+    tokens.reply.resize(tokens.ids.size());
     TokenCounter counter(tokenizer_, written.text, tokens.ids);
+    int number = 0;
     for (const auto& [start, end] : written.replies) {
+      ++number;
       const size_t first = counter.tokens_before(start);
       size_t last = counter.tokens_before(end);
       while (last + 1 < tokens.ids.size() && tokens.ids[last] != end_of_turn_) ++last;
-      for (size_t i = first; i <= last && i < tokens.ids.size(); ++i) tokens.is_reply[i] = true;
+      for (size_t i = first; i <= last && i < tokens.ids.size(); ++i) tokens.reply[i] = number;
     }
     return tokens;
   }

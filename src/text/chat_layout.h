@@ -20,7 +20,8 @@ struct ChatSettings {
 
 struct ChatTokens {
   std::vector<int32_t> ids;
-  std::vector<bool> is_reply;  // for each id: an assistant's words, or the token that ends them
+  // For each id: which of the assistant's turns it is a word or the end of, from 1; or else 0.
+  std::vector<int> reply;
 };
 
 // How a conversation is written out for a model. It gives the ids of apply_chat_template.

@@ -167,7 +167,10 @@ class FolderReader {
     for (const SentencePieceModel::Piece& piece : pieces) {
       const bool is_bpe = class_->kind == Subwords::Kind::character_bpe;
       if (piece.type == control || (piece.type == user_defined && is_bpe)) {
-        steps_.add({.content = piece.spelling, .special = piece.type == control});
+        const bool is_mask = piece.spelling == spelling_of(TokenRole::mask);
+        steps_.add({.content = piece.spelling,
+                    .lstrip = is_mask && is_class("XLNetTokenizer"),
+                    .special = piece.type == control});
       }
     }
   }

@@ -54,7 +54,7 @@ std::optional<Manifest::Adaptation> adaptation_of(const Deck& deck, const ModelS
     if (parameter.gradient) continue;
     Manifest::Origin& origin = adaptation.frozen[parameter.name];
     for (const std::string& name : source.model->names_in_files(parameter.name)) {
-      if (files && files->contains(name)) origin = {name, files->sample(name)};
+      if (files && files->contains(name)) origin = {name, files->digest(name)};
     }
   }
   return adaptation;

@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, updates, scaler, hopeless_ste
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fact, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, rank, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Entry, name, shape, pieces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Origin, tensor, sample)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Origin, tensor, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Adaptation, base, base_files, rank, alpha, dropout,
                                    in_by_out, frozen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, state, definition, parameters, checksums)
@@ -112,7 +112,7 @@ void Checkpoint::use_base(const fs::path& files) {
   }
   const WeightsReader& base = base_.emplace(files);
   for (const auto& [name, origin] : manifest_.lora->frozen) {
-    if (base.sample(origin.tensor) == origin.sample) continue;
+    if (base.digest(origin.tensor) == origin.digest) continue;
     throw InputError("{}: tensor {} is not the one that the adapters in {} were trained on",
                      base.path().string(), origin.tensor, folder_.string());
   }

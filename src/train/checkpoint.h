@@ -35,7 +35,7 @@ struct Manifest {
   // Of a frozen parameter in the base model's files. A new model's has no tensor.
   struct Origin {
     std::string tensor;
-    uint64_t sample;  // a digest that tells another model's tensor from it
+    uint64_t digest;  // of its values
   };
   struct Adaptation {
     std::string base;        // model.from

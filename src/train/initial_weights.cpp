@@ -150,6 +150,11 @@ Source initial_weights(Replica& replica, const ModelSource& model, uint64_t seed
     stored = std::make_shared<StoredWeights>(model);
     stored->match_all(replica.plan().graph.parameters());
   });
+  if (model.stored_vocabulary > 0 && replica.plan().request.mode != Mode::training) {
+    log::warn(
+        "the deck adds tokens that this model never learnt; a dialogue model that was "
+        "trained without roles needs dialogue.layout=eos");
+  }
   // Under ZeRO each rank reads only its slice, so unequal files would blend unnoticed.
   require_agreement(replica.world(), {{"the digest of the weights", stored->sample_digest()}});
   return [stored, random](const Parameter& parameter, int64_t first, std::span<float> to) {

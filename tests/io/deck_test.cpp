@@ -123,6 +123,7 @@ TEST(Deck, NamesTheLineAndTheCause) {
       {"optimizer: {betas: [0.9, 1]}", "a list of two numbers, at least 0 and below 1"},
       {"optimizer: {name: lamb}", "optimizer.name: 'lamb' is not implemented"},
       {"lora: {alpha: 16}", "line 3: lora.alpha: it needs lora.rank"},
+      {"optimizer: {momentum: 0.5}", "line 3: optimizer.momentum: it is Muon's"},
       {"lora: {}", "line 3: lora: it needs a rank"},
       {"masked_lm: {rate: 0.2}", "line 3: masked_lm.rate: it is for task masked_lm"},
       {"data: {weights: [1, 0]}", "expected a list of numbers, above 0"},

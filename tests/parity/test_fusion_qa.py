@@ -149,7 +149,8 @@ def test_fp16_with_a_residual_stream_beyond_its_range(lockstep, simulator):
     outputs = []
     for stack in (model.encoder, model.decoder):
         layer = stack.block[-1].layer[-1].DenseReluDense.wo
-        layer.weight.data[0] *= 5e4
+        # Of one sign, since terms this large that cancel would magnify any rounding.
+        layer.weight.data[0].abs_().mul_(5e4)
         layer.register_forward_hook(lambda _, __, out: outputs.append(out.abs().max()))
     family.loss(model, examples)
     assert min(outputs) > torch.finfo(torch.float16).max

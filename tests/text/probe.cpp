@@ -58,7 +58,7 @@ Json lay_out(const Tokenizer& tokenizer, const Json& request) {
   }
   const ChatTokens tokens = layout->encode(messages);
   return {{"ids", tokens.ids},
-          {"is_reply", tokens.is_reply},
+          {"reply", tokens.reply},
           {"prompt", layout->prompt(messages)},
           {"end", layout->end_of_turn()}};
 }

@@ -93,7 +93,7 @@ def expect_same_chats(probe, folder, reference, chats, **settings):
             theirs = reference.apply_chat_template(messages, add_generation_prompt=is_prompt)
             assert ours[key] == theirs["input_ids"], reference.decode(ours[key])
     first = answers[0]
-    labelled = [i for i, is_reply in zip(first["ids"], first["is_reply"], strict=True) if is_reply]
+    labelled = [i for i, reply in zip(first["ids"], first["reply"], strict=True) if reply]
     return reference.decode(labelled).replace(reference.decode(first["end"]), "|")
 
 
@@ -115,7 +115,7 @@ def test_another_template_is_refused_and_can_be_stated(probe, tmp_path):
     stated = {"start": "<s>", "user": "[INST] {content} [/INST]", "assistant": " {content}</s>"}
     _, ours = probe({"load": tmp_path}, {"chat": PLAIN, "layout": "custom"} | stated)
     assert ours["ids"] == reference.apply_chat_template(PLAIN)["input_ids"]
-    labelled = [i for i, is_reply in zip(ours["ids"], ours["is_reply"], strict=True) if is_reply]
+    labelled = [i for i, reply in zip(ours["ids"], ours["reply"], strict=True) if reply]
     assert (
         reference.decode(labelled).replace("</s> ", "</s>")
         == "None waits.</s>Ranks march in step</s>"

@@ -65,6 +65,19 @@ def test_only_replies_are_labelled(lockstep):
     assert labelled_text(lockstep.folder / "run") == expected
 
 
+def test_replies_that_touch_keep_their_own_weights(lockstep):
+    messages = [*turns("a", "ok"), {"role": "assistant", "content": "bad", "weight": 0}]
+    write_lines(lockstep.folder / "chat.jsonl", [{"messages": messages}])
+    layout = [
+        "chat.layout=custom",
+        "chat.user='{content}:'",
+        "chat.assistant='{content}<|im_end|>'",
+    ]
+    settings = [setting for setting in TINY_LLAMA if setting != "chat.layout=chatml"]
+    lockstep("prepare", *settings, *layout, "output=run")
+    assert labelled_text(lockstep.folder / "run") == ["ok#"]
+
+
 @pytest.mark.parametrize(
     ("record", "words"),
     [

@@ -88,9 +88,10 @@ def test_a_lora_checkpoint_holds_adapters_and_knows_its_base(lockstep):
     changed = [name for name in weights if not np.array_equal(weights[name], merged[name])]
     assert sorted(changed) == [f"transformer.h.{i}.attn.c_attn.weight" for i in (0, 1)]
 
-    weights["transformer.ln_f.weight"] = weights["transformer.ln_f.weight"] * 2
+    words = weights["transformer.wte.weight"] = weights["transformer.wte.weight"].copy()
+    words[len(words) // 2, 0] += 1
     save_file(weights, base / "model.safetensors")
-    refusal = "transformer.ln_f.weight is not the one that the adapters"
+    refusal = "transformer.wte.weight is not the one that the adapters"
     assert refusal in lockstep.train(*settings, "train.steps=9", output="run", expect=2).stderr
     assert refusal in lockstep("export", "run", "other", expect=2).stderr
     shutil.rmtree(base)
