@@ -89,7 +89,7 @@ RECIPES = {
         "xlm-roberta-mlm",
         Part("multilingual/piaf_train.txt"),
         first_lines("multilingual/piaf_valid.txt", 20),
-        f"data.max_length=128 train.steps=6 batch.size=8 optimizer.lr=2e-5 {LINEAR}",
+        f"data.max_length=128 train.steps=6 batch.size=8 optimizer.lr=4e-6 {LINEAR}",
     ),
     "bert-extractive": Recipe(
         "bert-extractive",

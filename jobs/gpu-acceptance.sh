@@ -135,6 +135,7 @@ $simulator || step --quote machine 15 nvidia-smi \
 step op-tests 60 env GTEST_TOTAL_SHARDS=$op_shards GTEST_SHARD_INDEX=0 "$op_tests" --gtest_brief=1
 check_nccl
 check_training
+step graphs 30 "$root/jobs/check-graphs.sh" "$lockstep" "${precisions[0]}"
 check_families
 step --quote kernels 40 "$benchmarks" --device=cuda --benchmark_min_time=0.1 "${sizes[@]}"
 sanitize

@@ -18,7 +18,7 @@ def test_every_step_passes(build, tmp_path):
     code, summary, verdicts = accept(build, tmp_path)
     assert code == 0, summary
     steps = ["op-tests", "doctor", "collectives", "parity-fp32", "parity-fp16", "kernels"]
-    passed = dict.fromkeys([*steps, "gpt2-fp16"], "passed")
+    passed = dict.fromkeys([*steps, "graphs", "gpt2-fp16"], "passed")
     assert verdicts == {**passed, "families": "skipped", "compute-sanitizer": "skipped"}
     assert "no figure here says anything about a GPU" in summary
 
