@@ -32,7 +32,7 @@ struct RelativeHead {
   }
 };
 
-__global__ void __launch_bounds__(elementwise_threads) relative_bias(kernels::RelativeBias k) {
+__global__ void __launch_bounds__(elementwise_threads, 4) relative_bias(kernels::RelativeBias k) {
   const int64_t index = grid_thread() / warp_size;
   if (index >= k.q.rows * k.heads) return;
   const RelativeHead head(k, index);

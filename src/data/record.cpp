@@ -87,8 +87,8 @@ Record Record::of_text(std::string where, std::string text) {
   return Record(std::make_shared<Whole>(Whole{std::move(where), std::move(text)}));
 }
 
-Record Record::of_list(std::string where, const char* item, std::vector<std::string> texts) {
-  return Record(std::make_shared<Whole>(Whole{std::move(where), std::move(texts), item}));
+Record Record::of_list(std::string where, const char* item, const std::vector<std::string>& texts) {
+  return Record(std::make_shared<Whole>(Whole{std::move(where), texts, item}));
 }
 
 Record Record::of_json(std::string where, std::string_view json, int64_t first_line) {

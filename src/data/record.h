@@ -46,7 +46,7 @@ class Record : public Field {
  public:
   static Record of_text(std::string where, std::string text);
   // A list of strings. Errors call the third "`item` 3".
-  static Record of_list(std::string where, const char* item, std::vector<std::string> texts);
+  static Record of_list(std::string where, const char* item, const std::vector<std::string>& texts);
   // A JSON object, whose text starts on that line of its file.
   static Record of_json(std::string where, std::string_view json, int64_t first_line = 1);
 

@@ -129,7 +129,8 @@ class T5 final : public EncoderDecoder {
   Value project(Graph& g, const std::string& name, Value x, const Names& layers) const {
     std::vector<nn::LinearPart> parts;
     for (const std::string& layer : layers) {
-      parts.push_back({name + "." + layer, layer.starts_with("wi") ? inner_ : heads_ * head_size_,
+      parts.push_back({fmt::format("{}.{}", name, layer),
+                       layer.starts_with("wi") ? inner_ : heads_ * head_size_,
                        deviation(layer == "q" ? width_ * head_size_ : width_)});
     }
     return nn::joined_linear(g, fmt::format("{}.{}", name, fmt::join(layers, "+")), x, parts,

@@ -24,7 +24,7 @@ struct Shape {
   int64_t count() const { return rows * cols; }
   int64_t side() const { return std::min(rows, cols); }
   int64_t work() const { return side() * (2 * count() + side() * side()); }
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Matrix {

@@ -19,6 +19,7 @@ std::vector<Field> best_passages(const Field& list, size_t most) {
   std::vector<Field> passages = list.items();
   if (std::ranges::any_of(passages, [](const Field& each) { return each["score"].exists(); })) {
     std::vector<std::pair<double, Field>> scored;
+    scored.reserve(passages.size());
     for (const Field& each : passages) scored.emplace_back(each["score"].number(), each);
     std::ranges::stable_sort(scored, std::greater{}, [](const auto& pair) { return pair.first; });
     std::ranges::transform(scored, passages.begin(), [](const auto& pair) { return pair.second; });

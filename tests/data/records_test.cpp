@@ -259,8 +259,9 @@ TEST_F(Data, RecordReadersSurviveFuzzing) {
     gzclose(file);
     return read_file("packed");
   };
+  const std::string lines = first + "\n" + second + "\n";
   for (const std::string& sound :
-       {first + "\n" + second + "\n", array, as_utf16(array), packed(array),
+       {lines, array, as_utf16(array), packed(array),
         "id\tcontext\treply\r\n1\té\tb\r\n2\tc\td\r\n"s, "a\né\n\nb\nc\n"s}) {
     for (const bool skip_bad : {false, true}) {
       fuzz(sound, "damaged", 200, [&] {

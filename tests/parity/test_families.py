@@ -43,7 +43,10 @@ def test_steps_and_export(lockstep, trial):
     trial.check_export(run)
 
 
-@pytest.mark.parametrize(("zero", "recompute"), [(1, "block"), (2, "none"), (3, "block")])
+@pytest.mark.parametrize(
+    ("zero", "recompute"),
+    [pytest.param(1, "block", marks=pytest.mark.slow), (2, "none"), (3, "block")],
+)
 def test_memory_strategies(lockstep, trial, zero, recompute):
     settings = [f"memory.zero={zero}", f"memory.recompute={recompute}", "batch.micro_tokens=1"]
     run = trial.train(lockstep, *settings, ranks=2)
