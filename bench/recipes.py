@@ -88,8 +88,8 @@ RECIPES = {
     "xlm-roberta-mlm": Recipe(
         "xlm-roberta-mlm",
         Part("text/wikitext2_test.txt"),
-        first_lines("text/wikitext2_valid.txt", 30),
-        f"data.max_length=128 train.steps=6 batch.size=4 optimizer.lr=2e-5 {LINEAR}",
+        first_lines("text/wikitext2_valid.txt", 60),
+        f"data.max_length=128 train.steps=20 batch.size=4 optimizer.lr=2e-5 {LINEAR}",
     ),
     "xlm-roberta-french": Recipe(
         "xlm-roberta-mlm",
@@ -102,14 +102,6 @@ RECIPES = {
         Part("summarization/scitldr_a_train.jsonl"),
         first_lines("summarization/scitldr_a_dev.jsonl", 50),
         f"extractive.sentences=1 train.steps=36 batch.size=4 optimizer.lr=6e-5 {LINEAR}",
-    ),
-    # A BERT an eighth as costly, which can take enough steps to learn more than the labels' share.
-    "minilm-extractive": Recipe(
-        "bert-extractive",
-        Part("summarization/scitldr_a_train.jsonl"),
-        first_lines("summarization/scitldr_a_dev.jsonl", 150),
-        "model.from=sentence-transformers/all-MiniLM-L6-v2 extractive.sentences=1 "
-        f"train.steps=160 batch.size=4 optimizer.lr=2e-4 {LINEAR}",
     ),
     "fid-t5": Recipe(
         "fid-t5",
