@@ -85,9 +85,12 @@ class Extractive(Objective):
     auto_class = transformers.AutoModelForTokenClassification
     options = {"num_labels": 1}
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def logits(self, batch: Batch) -> torch.Tensor:
         inputs = {name: value for name, value in batch.items() if name != "labels"}
-        logits = self.model(**inputs).logits[..., 0]
+        return self.model(**inputs).logits[..., 0]
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        logits = self.logits(batch)
         scored = (batch["labels"] != NO_LABEL).float()
         labels = batch["labels"] * scored
         losses = functional.binary_cross_entropy_with_logits(

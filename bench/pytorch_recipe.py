@@ -8,14 +8,16 @@ import math
 import re
 import string
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pytorch_models
 import torch
 import transformers
 import yaml
-from examples import Example, read_shards
+from examples import NO_LABEL, Example, read_shards
 from pytorch_steps import Trainer
+from rouge_score.rouge_scorer import RougeScorer
 
 EVALUATION_BATCH = 4
 
@@ -60,11 +62,24 @@ def exact_match(
     return hits / len(questions)
 
 
-def repeat(run: Path) -> list[dict[str, float]]:
-    """The validation metrics before and after."""
+def rouge_of_best_sentences(
+    objective: pytorch_models.Extractive, examples: list[Example], documents: list[dict[str, Any]]
+) -> dict[str, float]:
+    """For SciTLDR's records, and summaries of one sentence."""
+    scorer = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=True)
+    scores = []
+    for example, document in zip(examples, documents, strict=True):
+        batch = objective.collate([example])
+        best = objective.logits(batch)[batch["labels"] != NO_LABEL].argmax()
+        scores.append(scorer.score_multi(document["target"], document["source"][best]))
+    return {name: fmean(each[name].fmeasure for each in scores) for name in scores[0]}
+
+
+def repeat(run: Path, start: Path | None) -> list[dict[str, float]]:
+    """The validation metrics before and after. `start` is a model in place of the deck's."""
     deck = yaml.safe_load((run / "deck.yaml").read_text())
     train, valid = (read_shards(run.glob(f"shards/{split}-*")) for split in ("train", "valid"))
-    objective = pytorch_models.load(deck["task"], deck["model"]["from"], dropout=0)
+    objective = pytorch_models.load(deck["task"], start or deck["model"]["from"], dropout=0)
     grow_embedding(
         objective.model, transformers.AutoConfig.from_pretrained(run / "model").vocab_size
     )
@@ -76,6 +91,9 @@ def repeat(run: Path) -> list[dict[str, float]]:
         if isinstance(objective, pytorch_models.FusionInDecoder):
             questions = json.loads((run.parent / "valid.json").read_text(encoding="utf-8"))
             metrics["exact_match"] = exact_match(objective, valid, deck, questions)
+        if isinstance(objective, pytorch_models.Extractive):
+            lines = (run.parent / "valid.jsonl").read_text(encoding="utf-8").split("\n")
+            metrics |= rouge_of_best_sentences(objective, valid, list(map(json.loads, lines)))
         return metrics
 
     before = evaluate()

@@ -94,14 +94,14 @@ RECIPES = {
     "xlm-roberta-french": Recipe(
         "xlm-roberta-mlm",
         Part("multilingual/piaf_train.txt"),
-        first_lines("multilingual/piaf_valid.txt", 20),
-        f"data.max_length=128 train.steps=6 batch.size=8 optimizer.lr=4e-6 {LINEAR}",
+        first_lines("multilingual/piaf_valid.txt", 60),
+        f"data.max_length=128 train.steps=40 batch.size=16 optimizer.lr=1e-5 {LINEAR}",
     ),
     "bert-extractive": Recipe(
         "bert-extractive",
         Part("summarization/scitldr_a_train.jsonl"),
-        first_lines("summarization/scitldr_a_dev.jsonl", 50),
-        f"extractive.sentences=1 train.steps=36 batch.size=4 optimizer.lr=6e-5 {LINEAR}",
+        first_lines("summarization/scitldr_a_dev.jsonl", 200),
+        f"extractive.sentences=1 train.steps=100 batch.size=8 optimizer.lr=4e-5 {LINEAR}",
     ),
     "fid-t5": Recipe(
         "fid-t5",

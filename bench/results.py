@@ -78,7 +78,15 @@ class Job:
         if self.recipe.in_pytorch and not self.options.no_pytorch:
             import pytorch_recipe  # only here, so that the rest needs no PyTorch
 
-            self.theirs = pytorch_recipe.repeat(run)
+            self.theirs = pytorch_recipe.repeat(run, self.with_new_head())
+
+    def with_new_head(self) -> Path | None:
+        """The model with the head that Lockstep drew for it, if its task needs one."""
+        if "rouge1" not in self.ours[0]:
+            return None
+        still = ["train.steps=1", "optimizer.lr=0", "data.valid=null", "output=start"]
+        self.lockstep("train", 1, *still)
+        return self.folder / "start" / "model"
 
     def rows(self) -> list[str]:
         rows: list[str] = []
