@@ -13,6 +13,7 @@
 namespace lockstep {
 
 enum class DeviceKind { cpu, cuda };
+constexpr const char* name_of(DeviceKind kind) { return kind == DeviceKind::cpu ? "cpu" : "cuda"; }
 
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::cpu;

@@ -1,8 +1,8 @@
 # Objects, so that every program below is the same one on another GPU back end.
 add_library(lockstep_cli OBJECT
-  arguments.cpp doctor.cpp eval.cpp export.cpp main.cpp plan.cpp predict.cpp prepare.cpp print.cpp scaling.cpp
-  tokenize.cpp train.cpp)
-target_link_libraries(lockstep_cli PUBLIC lockstep_train lockstep_cpu PRIVATE CLI11::CLI11)
+  arguments.cpp completion.cpp doctor.cpp eval.cpp export.cpp init.cpp inspect.cpp main.cpp plan.cpp
+  predict.cpp prepare.cpp print.cpp report.cpp scaling.cpp tokenize.cpp train.cpp)
+target_link_libraries(lockstep_cli PUBLIC lockstep_report lockstep_cpu PRIVATE CLI11::CLI11)
 # CLI11 is all templates and runs once.
 set_property(SOURCE arguments.cpp PROPERTY COMPILE_OPTIONS -O0)
 
@@ -10,7 +10,7 @@ set_property(SOURCE arguments.cpp PROPERTY COMPILE_OPTIONS -O0)
 function(lockstep_program name gpu_library)
   add_executable(${name})
   # These call into the GPU library without depending on any one, so they are named before it.
-  target_link_libraries(${name} PRIVATE lockstep_cli lockstep_train lockstep_plan
+  target_link_libraries(${name} PRIVATE lockstep_cli lockstep_report lockstep_train lockstep_plan
     lockstep_placement ${gpu_library})
 endfunction()
 

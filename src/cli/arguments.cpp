@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/completion.h"
 #include "comm/agreement.h"
 
 namespace lockstep::cli {
@@ -36,6 +37,23 @@ void add_estimate(CLI::App* plan, EstimateOptions& options) {
   add("--latency", options.latency, "Microseconds that a message takes", 0);
 }
 
+Commands commands_of(CLI::App& app) {
+  Commands commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    CommandWords& words = commands[command->get_name()];
+    words.takes_deck = command->get_option_no_throw("deck") != nullptr;
+    std::vector<const CLI::App*> groups = command->get_subcommands({});
+    groups.push_back(command);
+    for (const CLI::App* group : groups) {
+      for (const CLI::Option* option : group->get_options()) {
+        const bool is_shown = !option->get_group().empty() && !option->get_lnames().empty();
+        if (is_shown) words.options.insert("--" + option->get_lnames().front());
+      }
+    }
+  }
+  return commands;
+}
+
 }  // namespace
 
 Arguments parse_arguments(int argc, char** argv) {
@@ -45,6 +63,13 @@ Arguments parse_arguments(int argc, char** argv) {
   app.set_version_flag("--version", [] { return "lockstep " + build_identity(); });
   app.require_subcommand(0, 1);
   constexpr const char* starts = "Start this many ranks; by default, one for each visible GPU";
+
+  CLI::App* init = add_command(app, "init", "Write a commented deck for a task",
+                               "lockstep init causal_lm book.yaml");
+  init->add_option("task", arguments.from,
+                   "causal_lm, dialogue, masked_lm, extractive, fusion_qa or chat")
+      ->required();
+  init->add_option("file", arguments.to, "A new file, by default TASK.yaml; - for standard output");
 
   CLI::App* train =
       add_command(app, "train", "Train, or go on from the run folder's last checkpoint",
@@ -83,6 +108,21 @@ Arguments parse_arguments(int argc, char** argv) {
       ->required();
   exporter->add_option("out", arguments.to, "A new folder")->required();
 
+  add_command(app, "report", "Plot runs on one page, report.html in the first one's folder",
+              "lockstep report runs/first runs/second")
+      ->add_option("runs", arguments.runs, "Run folders, whether finished, running or crashed")
+      ->required();
+
+  CLI::App* inspect = add_command(app, "inspect", "Describe shards, a checkpoint or a model folder",
+                                  "lockstep inspect runs/gpt2-finetune/shards");
+  inspect
+      ->add_option("path", arguments.inspect.path, "A run folder stands for its newest checkpoint")
+      ->required();
+  inspect->add_option("--examples", arguments.inspect.examples, "How many of the shards' to show")
+      ->check(CLI::Range(0, 10'000));
+  inspect->add_option("--tokenizer", arguments.inspect.tokenizer,
+                      "For shards that `prepare` did not make: a folder, a hub name or `bytes`");
+
   add_command(app, "tokenize", "Print the ids of each line of standard input",
               "echo 'Hello, world' | lockstep tokenize openai-community/gpt2")
       ->add_option("model", arguments.from, "A folder, a hub name or `bytes`")
@@ -99,6 +139,11 @@ Arguments parse_arguments(int argc, char** argv) {
   doctor->add_option("--timeout", arguments.doctor_timeout, "Seconds allowed without progress")
       ->check(CLI::PositiveNumber);
 
+  // For the shell's completion, which passes the line up to the cursor.
+  if (argc == 3 && argv[1] == std::string_view("--complete")) {
+    for (const std::string& word : completions(commands_of(app), argv[2])) print(word);
+    return arguments;
+  }
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");

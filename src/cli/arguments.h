@@ -19,7 +19,9 @@ struct Arguments {
   PlanOptions plan;
   DoctorOptions doctor;
   double doctor_timeout = 120;
-  std::string from;  // export's checkpoint, or tokenize's model
+  InspectOptions inspect;
+  std::vector<std::string> runs;
+  std::string from;  // export's checkpoint, tokenize's model, or init's task
   std::string to;
 };
 

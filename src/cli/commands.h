@@ -35,6 +35,17 @@ struct PlanOptions {
 };
 void plan(const Deck& deck, const PlanOptions& options);
 void export_checkpoint(const std::string& checkpoint, const std::string& out);
+// It waits for its input, so it could not run under a job's watchdog.
+void tokenize(const std::string& model);
+// `file` is empty for TASK.yaml, or "-" for standard output.
+void init(const std::string& task, std::string file);
+void write_report(const std::vector<std::string>& folders);
+struct InspectOptions {
+  std::string path;
+  std::string tokenizer;
+  int64_t examples = 3;
+};
+void inspect(const InspectOptions& options);
 
 // A line of results, on standard output. A failure to write it is an error.
 void print(const std::string& line);

@@ -4,18 +4,6 @@
 #include "train/checkpoints.h"
 
 namespace lockstep::cli {
-namespace {
-
-// A run folder stands for its newest checkpoint.
-fs::path resolve(const fs::path& given) {
-  for (const fs::path& folder : {given / "checkpoints", given}) {
-    const std::vector<fs::path> found = list_checkpoints(folder);
-    if (!found.empty()) return found.back();
-  }
-  return given;
-}
-
-}  // namespace
 
 void export_checkpoint(const std::string& checkpoint, const std::string& out) {
   fs::path folder = fs::weakly_canonical(fs::absolute(out));
@@ -25,7 +13,7 @@ void export_checkpoint(const std::string& checkpoint, const std::string& out) {
       (!is_folder(folder) || !fs::is_empty(folder) || folder == fs::current_path())) {
     throw InputError("{}: it exists already; export into a new folder", out);
   }
-  Checkpoint source(resolve(checkpoint));
+  Checkpoint source(newest_checkpoint_in(checkpoint).value_or(checkpoint));
   source.verify();
   make_folder(folder.parent_path());
   export_model(source, folder);

@@ -1,7 +1,7 @@
 #include <csignal>
+#include <map>
 
 #include "cli/arguments.h"
-#include "cli/tokenize.h"
 #include "comm/agreement.h"
 #include "comm/job.h"
 #include "comm/launch.h"
@@ -61,10 +61,14 @@ int run(int argc, char** argv) {
   const Arguments arguments = parse_arguments(argc, argv);
   const std::string& command = arguments.command;
   if (command.empty() && arguments.mistake.empty()) return 0;
-  if (command == "plan") return run_alone([&] { plan(read_deck(arguments), arguments.plan); });
-  if (command == "export")
-    return run_alone([&] { export_checkpoint(arguments.from, arguments.to); });
-  if (command == "tokenize") return run_alone([&] { tokenize(arguments.from); });
+  const std::map<std::string, std::function<void()>> without_mpi{
+      {"export", [&] { export_checkpoint(arguments.from, arguments.to); }},
+      {"init", [&] { init(arguments.from, arguments.to); }},
+      {"inspect", [&] { inspect(arguments.inspect); }},
+      {"plan", [&] { plan(read_deck(arguments), arguments.plan); }},
+      {"report", [&] { write_report(arguments.runs); }},
+      {"tokenize", [&] { tokenize(arguments.from); }}};
+  if (without_mpi.contains(command)) return run_alone(without_mpi.at(command));
   if (command == "doctor") {
     set_job_timeout(arguments.doctor_timeout);
     launch_ranks(argv, arguments.ranks, arguments.doctor.device);

@@ -55,17 +55,14 @@ std::vector<std::pair<const char*, int64_t>> accounts(const MemoryUse& memory) {
           {"peak", memory.peak()}};
 }
 
-const char* device_name(const Plan& plan) {
-  return plan.request.device == DeviceKind::cpu ? "cpu" : "cuda";
-}
-
 std::string as_json(const Plan& plan, int64_t supply,
                     const std::optional<ScalingEstimate>& estimate) {
   std::string text = fmt::format(
       R"({{"device":"{}","precision":"{}","ranks":{},"parameters":{},"micro_tokens":{},"zero":{},)"
       R"("recompute":"{}",)",
-      device_name(plan), name_of(plan.request.dtype), plan.request.ranks, plan.parameter_count(),
-      plan.strategy.micro_tokens, plan.strategy.zero, plan.strategy.recompute ? "block" : "none");
+      name_of(plan.request.device), name_of(plan.request.dtype), plan.request.ranks,
+      plan.parameter_count(), plan.strategy.micro_tokens, plan.strategy.zero,
+      plan.strategy.recompute ? "block" : "none");
   for (const auto& [name, bytes] : accounts(plan.memory)) {
     text += fmt::format(R"("{}_bytes":{},)", name, bytes);
   }
@@ -78,9 +75,10 @@ std::string as_table(const Plan& plan, const Supposition& supposed) {
   const auto row = [](const char* name, int64_t bytes) {
     return fmt::format("\n  {:<14}{:>11}", name, log::human_bytes(bytes));
   };
-  std::string text = fmt::format(
-      "{} parameters in {} on {} x {}, with {}\nOn each rank:", plan.parameter_count(),
-      name_of(plan.request.dtype), plan.request.ranks, device_name(plan), describe(plan.strategy));
+  std::string text =
+      fmt::format("{} parameters in {} on {} x {}, with {}\nOn each rank:", plan.parameter_count(),
+                  name_of(plan.request.dtype), plan.request.ranks, name_of(plan.request.device),
+                  describe(plan.strategy));
   for (const auto& [name, bytes] : accounts(plan.memory)) {
     text += row(name, bytes);
     if (name == std::string_view("activations")) {

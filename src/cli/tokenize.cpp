@@ -1,14 +1,12 @@
-#include "cli/tokenize.h"
-
 #include <fmt/format.h>
 
 #include <cstring>
 #include <iostream>
 
-#include "core/error.h"
+#include "cli/commands.h"
 #include "text/tokenizer.h"
 
-namespace lockstep {
+namespace lockstep::cli {
 
 void tokenize(const std::string& model) {
   const auto tokenizer = load_tokenizer(find_tokenizer(model, "tokenize"));
@@ -28,4 +26,4 @@ void tokenize(const std::string& model) {
   if (!std::cout.flush()) throw RunError("standard output: cannot write: {}", std::strerror(errno));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::cli

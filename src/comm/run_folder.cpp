@@ -20,6 +20,7 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* lock_name = "/.lock";
 // A job that was killed a moment ago may still be going down.
 constexpr double seconds_to_wait_for_lock = 2;
 constexpr double seconds_to_watch_lease = 4;
@@ -61,7 +62,7 @@ class Probe {
 // A lock on a file in the folder: NFS keeps a lock on the folder itself to one machine.
 class FolderLock::Claim {
  public:
-  explicit Claim(const std::string& folder) : folder_(folder), path_(folder + "/.lock") {}
+  explicit Claim(const std::string& folder) : folder_(folder), path_(folder + lock_name) {}
 
   ~Claim() {
     released_ = true;
@@ -143,6 +144,14 @@ FolderLock::FolderLock(World& world, const std::string& folder) {
 }
 
 FolderLock::~FolderLock() = default;
+
+bool is_locked(const std::string& folder) {
+  const int file = open((folder + lock_name).c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool held = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(file);
+  return held;
+}
 
 void check_run_folder(World& world, const std::string& folder, int64_t bytes) {
   const std::string name = world.broadcast(fmt::format(".probe-{:x}", std::random_device()()));

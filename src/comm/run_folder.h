@@ -21,6 +21,9 @@ class FolderLock {
   std::unique_ptr<Claim> claim_;  // on rank 0
 };
 
+// Whether a job holds the folder's lock. Without locks on its file system, the answer is no.
+bool is_locked(const std::string& folder);
+
 // On all ranks together: throws a SharedError unless all see the same folder, can write in it, and
 // find `bytes` free. It leaves no file behind.
 void check_run_folder(World& world, const std::string& folder, int64_t bytes);

@@ -47,7 +47,21 @@ void write(std::string text, bool is_bar) {
 
 void mute() { muted = true; }
 
-void always(std::string_view text) { write(std::string(text), false); }
+bool wants_colour(Stream stream) {
+  const char* no_colour = std::getenv("NO_COLOR");
+  const char* terminal = std::getenv("TERM");
+  if (no_colour != nullptr && *no_colour != '\0') return false;
+  if (terminal == nullptr || terminal == std::string_view("dumb")) return false;
+  return stream == Stream::output ? isatty(STDOUT_FILENO) != 0 : terminal_columns() > 0;
+}
+
+void always(std::string_view text) {
+  const char* colour = text.starts_with("error:") ? "31" : text.starts_with("warning:") ? "33" : "";
+  if (*colour == '\0' || !wants_colour(Stream::error)) return write(std::string(text), false);
+  const size_t label = text.find(':') + 1;
+  write(fmt::format("\033[1;{}m{}\033[0m{}", colour, text.substr(0, label), text.substr(label)),
+        false);
+}
 
 void line(std::string_view text) {
   if (!muted) always(text);

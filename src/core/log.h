@@ -13,6 +13,10 @@ namespace lockstep::log {
 
 void mute();
 
+// Whether the stream goes to a terminal, and neither NO_COLOR nor TERM=dumb objects.
+enum class Stream { output, error };
+bool wants_colour(Stream stream);
+
 // Writes one line, even when muted.
 void always(std::string_view text);
 void line(std::string_view text);

@@ -93,6 +93,8 @@ void Preparation::write(World& world, const fs::path& folder, const std::string&
       }
       write_file(aside / count_file, std::to_string(count));
       write_file(aside / losses_file, losses.to_text());
+      make_folder(Prepared::tokenizer_in(aside));
+      tokenizer->save(Prepared::tokenizer_in(aside));
       commit_folder(folder);
     });
   } catch (const SharedError&) {

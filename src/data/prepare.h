@@ -34,6 +34,8 @@ struct Prepared {
 
   // Collective.
   static Prepared in(World& world, const fs::path& folder);
+  // A copy, so that people can read the shards. Training never needs it.
+  static fs::path tokenizer_in(const fs::path& folder) { return folder / ".tokenizer"; }
 };
 
 }  // namespace lockstep

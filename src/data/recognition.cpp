@@ -1,6 +1,7 @@
 #include "data/recognition.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -121,6 +122,28 @@ void find_header(const TextFile& file, const Format& format, Reading& reading) {
   });
 }
 
+// Only the first row is all bare names, as a header with headings of its own would be.
+void warn_of_unknown_header(const TextFile& file, const Format& format, const Reading& reading) {
+  const auto is_name = [](const std::string& cell) {
+    return std::ranges::all_of(cell, [](uint8_t c) { return std::isalnum(c) != 0 || c == '_'; });
+  };
+  std::vector<int64_t> lines;
+  std::vector<bool> is_all_names;
+  sample(file, reading, [&](const RawRecord& raw) {
+    const std::vector<std::string> cells =
+        reading.parse({valid_utf8(raw.text), raw.line}, file.name).texts();
+    lines.push_back(raw.line);
+    is_all_names.push_back(cells.size() > 1 && std::ranges::all_of(cells, is_name));
+  });
+  if (lines.size() < 2 || !is_all_names[0] || is_all_names[1]) return;
+  std::string usual;
+  for (const auto& headings : format.headings)
+    usual += (usual.empty() ? "" : " and ") + headings[0];
+  log::warn_once(
+      fmt::format("{}: line {}: it is read as data; if it is a header, name the columns {}",
+                  file.name, lines[0], usual));
+}
+
 bool is_all_quoted(const TextFile& file, const Reading& reading) {
   bool all = true;
   sample(file, reading, [&](const RawRecord& raw) { all = all && has_quoted_cells(raw.text); });
@@ -141,7 +164,9 @@ Reading reading_as(size_t index, const Format& format, const TextFile& file,
                    const Opening& opening) {
   Reading reading{index, splitting_of(format.framing, opening)};
   if (format.framing == Framing::row) reading.table.is_all_quoted = is_all_quoted(file, reading);
-  if (!format.headings.empty()) find_header(file, format, reading);
+  if (format.headings.empty()) return reading;
+  find_header(file, format, reading);
+  if (reading.table.count == 0) warn_of_unknown_header(file, format, reading);
   return reading;
 }
 

@@ -96,6 +96,8 @@ Tally scan_stretch(const Shard& shard, const Stretch& stretch, const RowLimits& 
   return tally;
 }
 
+}  // namespace
+
 void check_whole_shard(const Shard& shard, uint64_t checksum) {
   if (shard.layout.checksum.value_or(checksum) != checksum) {
     throw InputError("{}: its rows do not match its checksum: the file is damaged or was edited",
@@ -109,8 +111,6 @@ void check_whole_shard(const Shard& shard, uint64_t checksum) {
     }
   }
 }
-
-}  // namespace
 
 void check_alike(const std::vector<Shard>& shards) {
   const Shard& first = shards.front();

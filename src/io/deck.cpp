@@ -19,9 +19,6 @@ constexpr std::string_view config_key = "model.config";
 constexpr std::string_view config_prefix = "model.config.";
 constexpr const char* command_line = "command line";
 
-std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
-std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
-
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -135,6 +132,7 @@ class DeckReader {
       throw InputError("{}: {}: {} is not a key of config.json{}", value.place, config_key,
                        excerpt(value.key), hint_for(value.key));
     }
+    if (value.kind == Kind::null && parse_number(value.key)) refuse_unknown(name, value);
     Yaml& config =
         values_.try_emplace(std::string(config_key), Yaml{.kind = Kind::map}).first->second;
     std::erase_if(config.items, [&](const Yaml& item) { return item.key == value.key; });
@@ -158,6 +156,11 @@ class DeckReader {
 
   // A key under the wrong section counts as near, and so does a misspelled section.
   [[noreturn]] void refuse_unknown(std::string_view name, const Yaml& value) const {
+    // Between braces, YAML takes "lr: 0,001" for lr: 0 and a key 001.
+    if (value.kind == Kind::null && parse_number(leaf_of(name))) {
+      throw InputError("{}: {}: {} follows a comma{}", value.place, section_of(name),
+                       excerpt(leaf_of(name)), comma_advice);
+    }
     const std::string_view typed = name.substr(0, std::min(name.find_first_of(":="), size_t{100}));
     std::pair<size_t, std::string_view> nearest{SIZE_MAX, ""};
     // Of equals, the first in the table is the more usual.

@@ -197,7 +197,7 @@ bool is_task(std::string_view section) {
 }
 
 bool defines_run(std::string_view key) {
-  const std::string_view section = key.substr(0, key.find('.'));
+  const std::string_view section = section_of(key);
   return section == "task" || section == "model" || section == "data" || section == "optimizer" ||
          section == "lora" || is_task(section) || key == "batch.size" || key == "train.seed";
 }

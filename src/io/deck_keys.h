@@ -33,11 +33,18 @@ struct DeckKey {
   std::string_view meaning;
 };
 
+// Of "batch.size": "batch" and "size". A key without a section is both.
+constexpr std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
+constexpr std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
 // Every key, bound to its field in `deck`.
 std::vector<DeckKey> deck_keys(Deck& deck);
 // Whether a section holds the options of the task of that name.
 bool is_task(std::string_view section);
 bool defines_run(std::string_view key);
+
+inline constexpr std::string_view comma_advice =
+    "; a comma in a number is ambiguous: write 0.001 or 1000";
 
 // "a whole number, at least 1"
 std::string describe(const DeckKey& key);

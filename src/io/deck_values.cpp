@@ -191,6 +191,10 @@ std::string shown(const Yaml& value) {
   return excerpt(value.kind == Kind::scalar ? value.text : as_json(value));
 }
 
+bool is_number_with_comma(std::string text) {
+  return std::erase(text, ',') > 0 && parse_number(text);
+}
+
 }  // namespace
 
 std::string describe(const DeckKey& key) {
@@ -206,8 +210,8 @@ void assign(const DeckKey& key, const Yaml& value) {
     throw InputError("{}: {}: {} is not implemented; expected {}", value.place, key.name,
                      shown(value), describe(key));
   }
-  throw InputError("{}: {}: expected {}, but found {}", value.place, key.name, describe(key),
-                   shown(value));
+  throw InputError("{}: {}: expected {}, but found {}{}", value.place, key.name, describe(key),
+                   shown(value), is_number_with_comma(value.text) ? comma_advice : "");
 }
 
 std::string spell(const DeckKey& key) {

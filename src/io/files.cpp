@@ -190,6 +190,18 @@ void AtomicFile::commit() {
   sync_to_disk(parent_of(path_));
 }
 
+GrowingFile::GrowingFile(fs::path path)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "ae"), std::fclose) {
+  if (!file_) cannot("write", path_);
+}
+
+void GrowingFile::append(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) < bytes.size() ||
+      std::fflush(file_.get()) != 0) {
+    cannot("write", path_);
+  }
+}
+
 fs::path aside_of(const fs::path& folder) { return hidden_beside(folder, "part"); }
 
 fs::path begin_folder(const fs::path& folder) {

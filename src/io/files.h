@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -12,7 +14,7 @@ namespace lockstep {
 namespace fs = std::filesystem;
 
 // Refuses a file of more than `most_bytes`.
-std::string read_file(const fs::path& path, int64_t most_bytes = int64_t{1} << 30);
+std::string read_file(const fs::path& path, int64_t most_bytes = int64_t{256} << 20);
 // Atomic, like AtomicFile.
 void write_file(const fs::path& path, std::string_view content);
 void copy_file_atomically(const fs::path& from, const fs::path& to);
@@ -63,6 +65,19 @@ class AtomicFile {
   fs::path aside_;
   int descriptor_ = -1;
   int64_t unsynced_bytes_ = 0;
+};
+
+// A log. What append() is given can be read at once, and a kill can tear only the last piece.
+class GrowingFile {
+ public:
+  explicit GrowingFile(fs::path path);
+
+  void append(std::string_view bytes);
+  void sync() const { sync_to_disk(path_); }
+
+ private:
+  fs::path path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
 // A folder is filled under the name aside_of(folder), by any number of ranks, and then published

@@ -17,7 +17,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t block_bytes = size_t{64} << 10;
-constexpr int64_t longest_line = int64_t{1} << 30;
+constexpr int64_t longest_line = int64_t{1} << 20;
 
 void refuse_other_formats(const std::string& file, std::string_view start) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 7> formats{{
@@ -168,7 +168,7 @@ bool LineReader::next_line(std::string& line) {
     if (part.empty()) return false;
     line += part;
     if (std::ssize(line) > longest_line) {
-      throw InputError("{}: line {}: longer than 1 GiB", name_, line_);
+      throw InputError("{}: line {}: over the limit of 1 MiB", name_, line_);
     }
   }
   line.pop_back();

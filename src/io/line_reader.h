@@ -33,7 +33,7 @@ class LineReader {
 
   // The next line with its '\n', or a part of a long one; empty at the end. Valid until next call.
   std::string_view next_part();
-  // The whole next line, without its '\n'.
+  // The whole next line, without its '\n'. It may have 1 MiB.
   bool next_line(std::string& line);
 
   const std::string& name() const { return name_; }

@@ -25,7 +25,7 @@ ModelConfig ModelConfig::load(const fs::path& folder) {
   if (!is_file(file) && is_file(folder / "adapter_config.json")) {
     throw InputError("{}: it holds only an adapter; name the merged model", folder.string());
   }
-  return {read_file(file), file.string()};
+  return {read_file(file, int64_t{16} << 20), file.string()};
 }
 
 ModelConfig ModelConfig::load(const fs::path& folder, const Deck& deck) {

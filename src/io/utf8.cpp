@@ -1,5 +1,7 @@
 #include "io/utf8.h"
 
+#include <fmt/format.h>
+
 #include <cstdint>
 
 namespace lockstep {
@@ -71,6 +73,22 @@ char32_t next_character(std::string_view text, size_t& at) {
   char32_t character = lead & (0x3f >> following);
   while (following-- > 0) character = character << 6 | (text[at++] & 0x3f);
   return character;
+}
+
+std::string on_one_line(std::string_view bytes) {
+  const std::string text = valid_utf8(bytes);
+  std::string line;
+  for (size_t at = 0; at < text.size();) {
+    const char32_t character = next_character(text, at);
+    if (character == '\n' || character == '\t') {
+      line += character == '\n' ? "\\n" : "\\t";
+    } else if (character < ' ' || (character >= 0x7f && character < 0xa0)) {
+      line += fmt::format("\\x{:02x}", uint32_t{character});
+    } else {
+      append_utf8(line, character);
+    }
+  }
+  return line;
 }
 
 std::string excerpt(std::string_view text) {

@@ -15,6 +15,8 @@ void append_utf8(std::string& text, char32_t character);
 // The character at `at` of valid text; moves `at` past it.
 char32_t next_character(std::string_view text, size_t& at);
 
+// Any bytes, fit for a terminal: line ends become \n, and other control characters \x1b and so on.
+std::string on_one_line(std::string_view bytes);
 // For a message: the start of any bytes, in quotes and on one line.
 std::string excerpt(std::string_view text);
 

@@ -53,6 +53,10 @@ Turn weighted_turn(std::string_view text) {
 Dialogue weighted_turns(const Field& cell) {
   Dialogue turns;
   for (const std::string& text : parts_of(cell.text(), " EOS ")) {
+    if (text.starts_with("0,0 ") || text.starts_with("1,0 ")) {
+      cell.fail(
+          fmt::format("{0},0 may be a weight or text; write {0}.0, or put 1.0 before it", text[0]));
+    }
     turns.push_back(weighted_turn(text));
   }
   return turns;

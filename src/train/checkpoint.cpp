@@ -32,7 +32,7 @@ std::string seal_for(std::string_view text) {
 }
 
 Manifest read_manifest(const fs::path& file) {
-  const std::string text = read_file(file);
+  const std::string text = read_file(file, int64_t{1} << 30);
   const size_t seal_size = seal_for("").size();
   if (text.size() < seal_size ||
       !text.ends_with(seal_for(std::string_view(text).substr(0, text.size() - seal_size)))) {
@@ -67,7 +67,7 @@ const Manifest::Entry* Manifest::find(const std::string& parameter) const {
 
 void Manifest::save(const fs::path& folder) const {
   Json json = *this;
-  json["version"] = lora ? checkpoint_version : 1;
+  json["version"] = version();
   if (lora) json["lora"] = *lora;
   std::string text = json_text(json, 1);
   text.erase(text.rfind('\n'));  // the closing brace

@@ -53,6 +53,7 @@ struct Manifest {
   std::map<std::string, std::string> checksums;  // of every other file
   std::optional<Adaptation> lora;
 
+  int version() const { return lora ? checkpoint_version : 1; }
   // Null if there is none.
   const Entry* find(const std::string& parameter) const;
   void save(const fs::path& folder) const;

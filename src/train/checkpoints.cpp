@@ -96,6 +96,14 @@ std::vector<fs::path> list_checkpoints(const fs::path& folder) {
   return paths;
 }
 
+std::optional<fs::path> newest_checkpoint_in(const fs::path& folder) {
+  for (const fs::path& parent : {folder / "checkpoints", folder}) {
+    const std::vector<fs::path> found = list_checkpoints(parent);
+    if (!found.empty()) return found.back();
+  }
+  return {};
+}
+
 fs::path Checkpoints::path_of(int64_t step) const {
   return folder_ / fmt::format("step-{:08}", step);
 }

@@ -5,7 +5,7 @@
 #include "core/progress.h"
 #include "train/evaluation.h"
 #include "train/export.h"
-#include "train/metrics_file.h"
+#include "train/journal.h"
 #include "train/profiler.h"
 #include "train/state.h"
 #include "train/stepper.h"
@@ -43,11 +43,8 @@ class Loop {
         state_(run.state),
         stepper_(deck_, run.replica, run.train, run.model.model->sizes().width, state_),
         first_step_(state_.step),
-        saved_(state_) {
-    world_.on_first_rank([&] {
-      metrics_ = std::make_unique<MetricsFile>(fs::path(deck_.output) / "metrics.jsonl", state_);
-    });
-  }
+        saved_(state_),
+        journal_(deck_.output, run.replica, state_, stepper_.total_steps()) {}
 
   // What is due after a step is done at the top, so a resume picks up an interrupted evaluation.
   ExitCode run() {
@@ -97,7 +94,7 @@ class Loop {
   void step() {
     profiler_.begin_step(state_.step + 1);
     const Stepper::Outcome outcome = stepper_.step([&] { return wants_stop(); });
-    if (metrics_) metrics_->append(outcome.record.json());
+    journal_.add(outcome.record, outcome.busy_seconds);
     if (!outcome.failure.empty()) fail(outcome.failure);
     profiler_.end_step();
     stopping_ = outcome.stop;
@@ -150,7 +147,7 @@ class Loop {
         lockstep::evaluate(run_.replica, *run_.valid, state_.step, [&] { return wants_stop(); });
     stopping_ = !record;
     if (!record) return;
-    if (metrics_) metrics_->append(record->json());
+    journal_.add(*record);
     log::info("{}", record->for_people());
 
     state_.evaluated_step = state_.step;
@@ -168,7 +165,7 @@ class Loop {
     const bool has_news =
         saved_.step != state_.step || saved_.evaluated_step != state_.evaluated_step;
     if (!has_news || state_.step == 0) return;
-    world_.on_first_rank([&] { metrics_->sync(); });
+    journal_.sync();
     is_saved() ? run_.checkpoints.amend(state_) : write_checkpoint();
     saved_ = state_;
   }
@@ -223,8 +220,8 @@ class Loop {
   Stepper stepper_;
   int64_t first_step_;
   RunState saved_;
+  Journal journal_;
   bool stopping_ = false;
-  std::unique_ptr<MetricsFile> metrics_;  // on rank 0
   Pace pace_;
   double flops_per_rank_ = 0;
   Peak peak_{run_.replica};

@@ -22,6 +22,21 @@ std::string StepRecord::json() const {
                      targets, seconds, flops);
 }
 
+Scalars StepRecord::scalars() const {
+  return {{"train/loss", loss},
+          {"train/grad_norm", grad_norm},
+          {"train/lr", lr},
+          {"train/loss_scale", loss_scale},
+          {"train/skipped", skipped ? 1 : 0},
+          {"train/tokens_per_second", static_cast<double>(tokens) / seconds}};
+}
+
+Scalars EvalRecord::scalars() const {
+  Scalars all{{"eval/loss", loss}};
+  for (const auto& [name, value] : metrics) all.emplace_back("eval/" + name, value);
+  return all;
+}
+
 std::string EvalRecord::json() const {
   std::string text =
       fmt::format(R"({{"event":"eval","step":{},"loss":{},"examples":{},"targets":{})", step,

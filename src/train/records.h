@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
-// The lines of metrics.jsonl.
+// The lines of metrics.jsonl, and the same numbers for TensorBoard.
 namespace lockstep {
+
+using Scalars = std::vector<std::pair<std::string, double>>;
 
 struct StepRecord {
   int64_t step = 0;
@@ -20,6 +22,7 @@ struct StepRecord {
   double flops = 0;  // of the model, over all ranks
 
   std::string json() const;
+  Scalars scalars() const;
 };
 
 struct EvalRecord {
@@ -27,9 +30,10 @@ struct EvalRecord {
   double loss = 0;
   int64_t examples = 0;
   int64_t targets = 0;
-  std::vector<std::pair<std::string, double>> metrics;  // the task's
+  Scalars metrics;  // the task's
 
   std::string json() const;
+  Scalars scalars() const;
   std::string for_people() const;
 };
 

@@ -1,5 +1,7 @@
 #include "train/replica.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -76,8 +78,18 @@ Replica::Replica(World& world, const Deck& deck, const ModelSource& source, Mode
 
 void Replica::allocate() {
   world_.together([&] {
+    free_bytes_at_first_ = placement_.device->free_bytes();
     executor_ = std::make_unique<Executor>(plan_, *placement_.device, *placement_.group);
   });
+}
+
+int64_t Replica::used_bytes() const {
+  if (plan_.request.device == DeviceKind::cuda) {
+    return std::max<int64_t>(free_bytes_at_first_ - placement_.device->free_bytes(), 0);
+  }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
 }
 
 }  // namespace lockstep

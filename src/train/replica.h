@@ -17,6 +17,9 @@ class Replica {
   void allocate();
   void close() { placement_.group->close(); }
 
+  // As measured, on this rank alone: the peak of resident memory, or what allocate() and the steps
+  // since have taken of the GPU's.
+  int64_t used_bytes() const;
   World& world() const { return world_; }
   int threads() const { return placement_.threads; }
   const Task& task() const { return *task_; }
@@ -29,6 +32,7 @@ class Replica {
   Placement placement_;
   Plan plan_;
   std::unique_ptr<Executor> executor_;
+  int64_t free_bytes_at_first_ = 0;
 };
 
 }  // namespace lockstep

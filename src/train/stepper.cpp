@@ -80,7 +80,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   record.flops = sums[2];
   record.seconds = clock.seconds();
 
-  Outcome outcome{record, sums[1] > 0};
+  Outcome outcome{record, seconds[world.rank()], sums[1] > 0};
   if (overflowed) outcome.failure = judge_overflow(record, batch, moment);
   if (record.targets > 0) scaler_.observe(overflowed);
   if (!record.skipped) {

@@ -16,8 +16,9 @@ class Stepper {
 
   struct Outcome {
     StepRecord record;
-    bool stop = false;    // some rank wants to
-    std::string failure;  // if the run cannot go on, why
+    double busy_seconds = 0;  // this rank's, without its waits for the others
+    bool stop = false;        // some rank wants to
+    std::string failure;      // if the run cannot go on, why
   };
   // Collective. `wants_stop` is asked as late as can be.
   Outcome step(const std::function<bool()>& wants_stop);

@@ -6,3 +6,4 @@ add_test(NAME data_on_3
 set_tests_properties(data data_on_3 PROPERTIES LABELS unit TIMEOUT 300
   ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0")
 lockstep_pytest(shards test_shards.py test_mixing.py)
+lockstep_pytest(untidy test_untidy.py)

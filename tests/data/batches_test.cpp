@@ -136,6 +136,29 @@ TEST(Dealing, DealsEveryExampleOnceAndBalancesTokens) {
   }
 }
 
+TEST(Dealing, TheRanksTogetherTakeEachExampleOnceAnEpoch) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::mt19937 random(seed);
+    const auto up_from_1 = [&](int most) { return 1 + static_cast<int>(random() % most); };
+    const Sampler sampler{up_from_1(300), up_from_1(70), random(), seed % 5 != 0};
+    const int ranks = up_from_1(12);
+    const int64_t steps_before = up_from_1(1000) * sampler.steps_per_epoch();
+    Numbers taken;
+    for (int64_t step = 1; step <= sampler.steps_per_epoch(); ++step) {
+      const Numbers batch = sampler.batch(steps_before + step);
+      Numbers lengths(batch.size());
+      for (int64_t& length : lengths) length = up_from_1(20) - 1;
+      for (const auto& hand :
+           (seed % 2 == 0 ? deal : deal_reproducibly)(lengths, ranks, 19 + up_from_1(60))) {
+        for (const auto& micro_batch : hand) {
+          for (const auto place : micro_batch) taken.push_back(batch.at(place));
+        }
+      }
+    }
+    ASSERT_EQ(sorted(taken), up_to(sampler.examples)) << "seed " << seed;
+  }
+}
+
 TEST(Dealing, FillsAsFewMicroBatchesAsItCanEvenly) {
   const Numbers lengths(10, 100);
   const Deal hands = deal(lengths, 1, 900);

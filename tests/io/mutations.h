@@ -68,20 +68,30 @@ class Mutator {
   uint64_t drawn_ = 0;
 };
 
-// Writes damaged copies of `sound` to `path`. For each, `read` must return, or refuse it with one
-// line that names it. Both must happen, or the damage did not reach far.
-inline void fuzz(const std::string& sound, const std::string& path, int64_t rounds,
-                 const std::function<void()>& read) {
+inline int64_t fuzzing_rounds(int64_t usual) {
   const char* factor = std::getenv("LOCKSTEP_FUZZ");
-  rounds *= parse_count(factor != nullptr ? factor : "1").value_or(1);
+  return usual * parse_count(factor != nullptr ? factor : "1").value_or(1);
+}
+
+inline void write_quickly(const fs::path& path, const std::string& content) {
+  fs::remove(path);  // truncating a file makes some file systems wait for the disk
+  std::ofstream(path, std::ios::binary) << content;
+}
+
+// Writes damaged copies of `sound` to `path`. For each, `read` must return, or refuse it with one
+// line that names it or its folder. Both must happen, or the damage did not reach far.
+// `whole` makes a file of the damaged bytes, where they are only a part of it.
+inline void fuzz(const std::string& sound, const fs::path& path, int64_t rounds,
+                 const std::function<void()>& read,
+                 const std::function<std::string(std::string)>& whole = std::identity{}) {
+  rounds = fuzzing_rounds(rounds);
   int64_t refused = 0;
   for (int64_t seed = 0; seed < rounds; ++seed) {
-    fs::remove(path);  // truncating a file makes some file systems wait for the disk
-    std::ofstream(path, std::ios::binary) << Mutator(seed).mutate(sound);
+    write_quickly(path, whole(Mutator(seed).mutate(sound)));
     std::string error;
     ASSERT_NO_THROW(error = error_of(read)) << "seed " << seed;
     if (error == "no error") continue;
-    ASSERT_THAT(error, HasSubstr(path)) << "seed " << seed;
+    ASSERT_THAT(error, HasSubstr(*path.begin())) << "seed " << seed;
     ++refused;
   }
   EXPECT_GT(refused, 0);

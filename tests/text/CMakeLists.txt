@@ -1,4 +1,4 @@
-lockstep_test(text SOURCES tokenizer_test.cpp LINKS lockstep_text)
+lockstep_test(text SOURCES fuzz_test.cpp tokenizer_test.cpp LINKS lockstep_text)
 
 add_executable(text_probe probe.cpp)
 target_link_libraries(text_probe PRIVATE lockstep_text)

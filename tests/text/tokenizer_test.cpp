@@ -3,6 +3,8 @@
 
 #include <random>
 
+#include "io/json.h"
+#include "io/utf8.h"
 #include "tests/io/scratch.h"
 
 namespace lockstep {
@@ -48,6 +50,34 @@ TEST_F(Bpe, SafeCutsNeverChangeTheIds) {
       ASSERT_EQ(ids, tokenizer->encode(text)) << text << " at " << cut;
     }
     EXPECT_GT(cuts, 1000);
+  }
+}
+
+TEST_F(Bpe, AnyTextComesBackWhateverTheMerges) {
+  load_tokenizer("bytes")->save(".");
+  const Json bytes = read_json_object("tokenizer.json");
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    Json file = bytes;
+    std::vector<std::string> spellings{"a", "b", "Ġ", "Ċ", "Ã", "©"};
+    for (int id = 257; id < 300;) {
+      const std::string left = spellings[random() % spellings.size()];
+      const std::string right = spellings[random() % spellings.size()];
+      if (!file["model"]["vocab"].emplace(left + right, id).second) continue;
+      file["model"]["merges"].push_back(fmt::format("{} {}", left, right));
+      spellings.push_back(left + right);
+      ++id;
+    }
+    write_file("tokenizer.json", json_text(file));
+    const auto tokenizer = load_tokenizer(".");
+    std::string text;
+    for (int i = 0; i < 2000; ++i) {
+      const auto rare = static_cast<char32_t>(random() % 2 * 0xe000 + random() % 0xd800);
+      append_utf8(text, i % 10 == 0 ? rare : U"ab \né"[random() % 5]);
+    }
+    const std::vector<int32_t> ids = tokenizer->encode(text);
+    ASSERT_EQ(tokenizer->decode(ids), text) << "seed " << seed;
+    EXPECT_LT(ids.size(), text.size()) << "seed " << seed;
   }
 }
 

@@ -1,5 +1,5 @@
-lockstep_pytest(commands test_commands.py LABELS sanitized)
 lockstep_pytest(checkpoints test_checkpoints.py)
+lockstep_pytest(journal test_journal.py)
 lockstep_pytest(llama test_chat.py test_llama_config.py)
 lockstep_pytest(lora_and_muon test_lora_and_muon.py)
 lockstep_pytest(overflow test_overflow.py)

@@ -1,6 +1,7 @@
 """Settings that must not change a single bit of the weights."""
 
 import json
+import random
 
 import pytest
 
@@ -34,6 +35,20 @@ def test_reproducible_on_any_rank_count(lockstep, precision):
     runs.append(lockstep.train(*settings, ranks=2, output="resumed"))
     assert len({run.digest for run in runs}) == 1
     assert len({tuple(run.column("grad_norm")) for run in runs}) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_resharding_at_every_step_changes_no_bit(lockstep, seed):
+    """Odd sizes put the ends of the ranks' slices anywhere within the tensors."""
+    draw = random.Random(seed)
+    heads = draw.randint(1, 3)
+    config = {"vocab_size": draw.randint(101, 140), "n_positions": 40, "n_head": heads}
+    config |= {"n_embd": 4 * heads, "n_inner": draw.randint(3, 50), "n_layer": draw.randint(1, 3)}
+    settings = [*REPRODUCIBLE, "model.from=null", f"model.config={config}", "train.steps=4"]
+    for _ in range(4):
+        launch = [f"memory.zero={draw.randint(0, 3)}", "train.time_limit=1e-6"]
+        lockstep.train(*settings, *launch, ranks=draw.randint(1, 4), output="mixed", expect=75)
+    assert lockstep.train(*settings, output="mixed").digest == lockstep.train(*settings).digest
 
 
 def test_other_runs_do_depend_on_the_rank_count(lockstep):

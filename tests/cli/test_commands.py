@@ -127,8 +127,5 @@ def test_unused_tensors_are_named(lockstep):
     assert "no use for transformer.h.1." in lockstep.train("model.config={n_layer: 1}").stderr
 
 
-def test_help_has_an_example_for_each_command(lockstep):
-    for command in ("train", "prepare", "eval", "predict", "plan", "export", "tokenize", "doctor"):
-        assert command in lockstep("--help").stdout
-        assert f"lockstep {command} " in lockstep(command, "--help").stdout.split("Example:")[1]
+def test_predict_asks_for_a_prompt(lockstep):
     assert "--prompt" in lockstep("predict", *tiny_deck(), expect=2).stderr

@@ -1,0 +1,57 @@
+#include <map>
+
+#include "cli/commands.h"
+#include "core/log.h"
+#include "data/sources.h"
+#include "report/descriptions.h"
+#include "train/checkpoints.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool is_named_as_weights(const fs::path& file) {
+  const fs::path type = file.extension();
+  return type == ".safetensors" || type == ".bin" || type == ".pkl" || type == ".pt" ||
+         type == ".pth" || is_index(file.string());
+}
+
+void inspect_checkpoint(const fs::path& folder) {
+  const Checkpoint checkpoint(folder);
+  checkpoint.verify();
+  print(report::describe_checkpoint(checkpoint));
+}
+
+// A run's shards/ has a folder for each data set.
+void inspect_shards(const InspectOptions& options) {
+  std::map<fs::path, std::vector<fs::path>> by_folder;
+  for (const fs::path& file : list_files({options.path}, "inspect")) {
+    if (!is_shard(file)) {
+      throw InputError(
+          "{}: not a shard, checkpoint or model; `lockstep prepare` makes shards of raw data",
+          options.path);
+    }
+    by_folder[file.parent_path()].push_back(file);
+  }
+  const report::ShardView view{.tokenizer = options.tokenizer.empty()
+                                                ? ""
+                                                : find_tokenizer(options.tokenizer, "--tokenizer"),
+                               .examples = options.examples,
+                               .in_colour = log::wants_colour(log::Stream::output)};
+  const char* gap = "";
+  for (const auto& [folder, files] : by_folder) {
+    print(std::exchange(gap, "\n") + report::describe_shards(files, view));
+  }
+}
+
+}  // namespace
+
+void inspect(const InspectOptions& options) {
+  const fs::path path = newest_checkpoint_in(options.path).value_or(options.path);
+  if (is_file(path / manifest_file)) return inspect_checkpoint(path);
+  if (report::is_model_folder(path) || is_named_as_weights(path)) {
+    return print(report::describe_model(path));
+  }
+  inspect_shards(options);
+}
+
+}  // namespace lockstep::cli

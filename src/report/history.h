@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "io/deck.h"
+#include "io/files.h"
+
+namespace lockstep::report {
+
+struct Point {
+  double step;
+  double value;
+};
+using Curve = std::vector<Point>;
+using Curves = std::map<std::string, Curve>;
+
+// What a run folder says of its run, which may be going on, or have ended at any moment.
+struct History {
+  static History read(const fs::path& folder);
+
+  struct Launch {
+    double step = 0;  // the last one before it
+    double total_steps = 0;
+    std::string hardware;  // "2 x cpu in bf16"
+  };
+
+  std::string name;
+  std::string state;  // running, finished or unfinished
+  double last_step = 0;
+  Curves steps;        // the numbers of the step records by field, and "tokens_per_second"
+  Curves evaluations;  // the loss, and the task's metrics
+  Curve skipped;       // with their loss scales
+  std::vector<Curve> rank_seconds;
+  std::vector<Curve> rank_bytes;
+  std::vector<Launch> launches;
+  std::vector<Setting> settings;
+  std::string failures;  // the end of failures.log
+};
+
+}  // namespace lockstep::report

@@ -1,0 +1,206 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/log.h"
+#include "core/tensor.h"
+#include "data/prepare.h"
+#include "data/scan.h"
+#include "data/shard_reader.h"
+#include "io/utf8.h"
+#include "report/descriptions.h"
+
+namespace lockstep::report {
+namespace {
+
+using Ids = std::span<const int32_t>;
+
+constexpr int64_t histogram_rows = 10;
+constexpr int64_t longest_bar = 40;
+constexpr int64_t examples_per_read = 4096;
+constexpr int64_t most_passages_shown = 3;
+
+struct Census {
+  std::map<int64_t, int64_t> lengths;  // how many examples have each
+  int64_t examples = 0;
+  int64_t tokens = 0;
+  int64_t labels = 0;
+  int32_t largest_id = 0;
+  int32_t largest_label = 0;
+  std::vector<std::pair<int64_t, Example>> shown;  // by number
+
+  void count(const Example& example) {
+    ++lengths[std::ssize(example.tokens)];
+    ++examples;
+    tokens += std::ssize(example.tokens);
+    for (const int32_t id : example.tokens) largest_id = std::max(largest_id, id);
+    for (const int32_t label : example.labels) {
+      labels += label == no_label ? 0 : 1;
+      largest_label = std::max(largest_label, label);
+    }
+    if (!example.targets.empty()) labels += std::ssize(example.targets.front());
+  }
+};
+
+Census take_census(const std::vector<Shard>& shards, int64_t to_show) {
+  int64_t total = 0;
+  for (const Shard& shard : shards) total += shard.layout.examples();
+  to_show = std::min(to_show, total);
+  Census census;
+  for (const Shard& shard : shards) {
+    const bool has_passages = shard.layout[Column::target_offsets].present;
+    ShardReader reader(shard, {INT32_MAX, INT32_MAX, INT32_MAX, has_passages});
+    uint64_t checksum = 0;
+    for (int64_t row = 0, rows = shard.layout.examples(); row < rows;) {
+      reader.read_examples(row, std::min(examples_per_read, rows - row), [&](Example& example) {
+        const int64_t taken = std::ssize(census.shown);
+        if (taken < to_show && census.examples == taken * (total / to_show)) {
+          census.shown.emplace_back(census.examples, example);
+        }
+        checksum += hash_at(hash_of(example), row++);
+        census.count(example);
+      });
+    }
+    check_whole_shard(shard, checksum);
+  }
+  return census;
+}
+
+std::string histogram(const std::map<int64_t, int64_t>& lengths) {
+  const int64_t shortest = lengths.begin()->first;
+  const int64_t longest = lengths.rbegin()->first;
+  const int64_t width = ceil_div(longest - shortest + 1, histogram_rows);
+  std::vector<int64_t> counts((longest - shortest) / width + 1);
+  for (const auto& [length, count] : lengths) counts[(length - shortest) / width] += count;
+  const int64_t most = std::ranges::max(counts);
+  std::string text = "\n\nTokens in an example:";
+  for (int64_t row = 0; row < std::ssize(counts); ++row) {
+    const int64_t first = shortest + row * width;
+    const int64_t last = std::min(first + width - 1, longest);
+    text += fmt::format(
+        "\n{:>16} | {:<{}} {}",
+        first == last ? std::to_string(first) : fmt::format("{} to {}", first, last),
+        std::string(ceil_div(counts[row] * longest_bar, most), '#'), longest_bar, counts[row]);
+  }
+  return text;
+}
+
+// Shows an example as text or, without a tokenizer, as ids.
+class ExamplePrinter {
+ public:
+  ExamplePrinter(const Tokenizer* tokenizer, bool labels_are_classes, bool in_colour)
+      : tokenizer_(tokenizer), labels_are_classes_(labels_are_classes), in_colour_(in_colour) {}
+
+  std::string print(const Example& example) const {
+    std::string text = example.passages.empty() ? "\n  " + with_labels(example) : passages(example);
+    for (const std::vector<int32_t>& target : example.targets) {
+      text += "\n  target: " + marked(spelled(target));
+    }
+    for (const std::string& reference : example.references) {
+      text += "\n  reference: " + on_one_line(reference);
+    }
+    return text;
+  }
+
+ private:
+  std::string spelled(Ids ids) const {
+    if (tokenizer_ == nullptr) return fmt::to_string(fmt::join(ids, " "));
+    return on_one_line(tokenizer_->decode(ids));
+  }
+
+  std::string marked(const std::string& text) const {
+    return in_colour_ ? "\033[1;32m⟦" + text + "⟧\033[0m" : "⟦" + text + "⟧";
+  }
+
+  std::string with_labels(const Example& example) const {
+    const Ids tokens = example.tokens;
+    const Ids labels = example.labels;
+    if (labels.empty()) return spelled(tokens);
+    const auto is_itself = [&](size_t at) {
+      return !labels_are_classes_ && labels[at] == tokens[at];
+    };
+    std::string text;
+    for (size_t at = 0, end = 1; at < tokens.size(); at = end++) {
+      if (at > 0 && tokenizer_ == nullptr) text += ' ';
+      if (labels[at] == no_label) {
+        while (end < tokens.size() && labels[end] == no_label) ++end;
+        text += spelled(tokens.subspan(at, end - at));
+      } else if (is_itself(at)) {
+        while (end < tokens.size() && is_itself(end)) ++end;
+        text += marked(spelled(tokens.subspan(at, end - at)));
+      } else {
+        text += marked(
+            spelled(tokens.subspan(at, 1)) + "→" +
+            (labels_are_classes_ ? std::to_string(labels[at]) : spelled(labels.subspan(at, 1))));
+      }
+    }
+    return text;
+  }
+
+  std::string passages(const Example& example) const {
+    std::string text;
+    Ids rest = example.tokens;
+    const int64_t shown = std::min(most_passages_shown, std::ssize(example.passages));
+    for (const int32_t length : Ids(example.passages).first(shown)) {
+      text += "\n  passage: " + spelled(rest.first(length));
+      rest = rest.subspan(length);
+    }
+    const int64_t more = std::ssize(example.passages) - shown;
+    return more > 0 ? fmt::format("{}\n  and {} more", text, more) : text;
+  }
+
+  const Tokenizer* tokenizer_;
+  bool labels_are_classes_;
+  bool in_colour_;
+};
+
+std::unique_ptr<Tokenizer> tokenizer_for(const Shard& shard, std::string source) {
+  if (source.empty()) source = Prepared::tokenizer_in(shard.path.parent_path());
+  if (source != "bytes" && !is_folder(source)) return nullptr;
+  std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(source);
+  if (shard.layout.tokenizer.value_or(tokenizer->digest()) != tokenizer->digest()) {
+    log::warn("{} was prepared with another tokenizer than {}, so its text may come out wrong",
+              shard.path.string(), source);
+  }
+  return tokenizer;
+}
+
+std::string totals(const std::vector<Shard>& shards, const Census& census) {
+  int64_t bytes = 0;
+  for (const Shard& shard : shards) bytes += shard.layout.file_bytes;
+  const ShardLayout& layout = shards.front().layout;
+  std::vector<const char*> columns;
+  for (size_t i = 0; i < column_names.size(); ++i) {
+    if (layout.columns[i].present) columns.push_back(column_names[i]);
+  }
+  const bool has_labels = layout[Column::labels].present || layout[Column::targets].present;
+  return fmt::format(
+      "{}: {} shard{} of {}, with {}\n{} examples of {} tokens in all, with ids up to {}\n{}",
+      (shards.size() == 1 ? shards[0].path : shards[0].path.parent_path()).string(), shards.size(),
+      shards.size() == 1 ? "" : "s", log::human_bytes(bytes), fmt::join(columns, ", "),
+      census.examples, census.tokens, census.largest_id,
+      has_labels ? fmt::format("{} tokens have labels, marked ⟦so⟧ below", census.labels)
+                 : "No labels: causal_lm learns every token, and masked_lm draws masks as it goes");
+}
+
+}  // namespace
+
+std::string describe_shards(const std::vector<fs::path>& files, const ShardView& view) {
+  std::vector<Shard> shards;
+  shards.reserve(files.size());
+  for (const fs::path& file : files) shards.push_back({file, read_layout(file)});
+  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_for(shards.front(), view.tokenizer);
+  const Census census = take_census(shards, view.examples);
+
+  std::string text = totals(shards, census) + histogram(census.lengths);
+  const ExamplePrinter printer(tokenizer.get(), census.largest_label <= 1, view.in_colour);
+  for (const auto& [number, example] : census.shown) {
+    text += fmt::format("\n\nExample {}, of {} tokens:{}", number, example.tokens.size(),
+                        printer.print(example));
+  }
+  return tokenizer || census.shown.empty() ? text
+                                           : text + "\n\n--tokenizer MODEL shows them as text.";
+}
+
+}  // namespace lockstep::report

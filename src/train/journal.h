@@ -1,0 +1,41 @@
+#pragma once
+
+#include "io/event_file.h"
+#include "train/records.h"
+#include "train/replica.h"
+#include "train/run_state.h"
+
+namespace lockstep {
+
+// What a run records as it goes: metrics.jsonl, ranks.jsonl and tensorboard/. Rank 0 writes them,
+// and the methods are collective.
+class Journal {
+ public:
+  // Forgets what was recorded after `state` was saved, so that each step stands once.
+  Journal(const fs::path& output, Replica& replica, const RunState& state, int64_t total_steps);
+
+  // `busy_seconds` is this rank's time for the step, without its waits for the others.
+  void add(const StepRecord& record, double busy_seconds);
+  void add(const EvalRecord& record);
+  // Before a checkpoint, which must never be ahead of its records.
+  void sync();
+
+ private:
+  void add_ranks(int64_t step);
+
+  struct Files {
+    GrowingFile metrics;
+    GrowingFile ranks;
+    EventFile events;
+  };
+
+  Replica& replica_;
+  int64_t first_step_;
+  int64_t total_steps_;
+  std::optional<Files> files_;
+  // Since the last record of the ranks.
+  double busy_seconds_ = 0;
+  double steps_ = 0;
+};
+
+}  // namespace lockstep
