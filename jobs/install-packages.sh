@@ -10,7 +10,7 @@ packages=(g++ cmake ninja-build pkg-config ca-certificates libopenmpi-dev openmp
   libutf8proc-dev)
 purpose=${1:-build}
 if [[ $purpose != build ]]; then
-  packages+=(python3 python3-venv xz-utils binutils procps)
+  packages+=(python3 python3-venv xz-utils binutils procps dpkg-dev file)
   # The tests that use these make network namespaces, which only root may do.
   if ((EUID == 0)); then packages+=(iproute2 slurmctld slurmd slurm-client munge); fi
 fi
@@ -22,10 +22,7 @@ Lockstep needs these packages. On Debian 12, Ubuntu 24.04 or newer, ask for:
 
   sudo apt-get install --no-install-recommends $*
 
-On a cluster without root, load what stands for them (names vary: see "module avail"), add the
-prefixes of the other libraries to CMAKE_PREFIX_PATH, and run again with LOCKSTEP_PACKAGES=mine:
-
-  module load gcc cmake ninja openmpi hdf5 onednn cuda nccl
+Without root, docs/install.md shows how to build with conda-forge's packages or a cluster's modules.
 END
   exit 2
 }

@@ -7,6 +7,9 @@ set -eu
 hostfile=${1:?usage: $0 HOSTFILE DECK [key=value ...]}
 shift
 
+# The checkout's own program, or else the installed one.
+lockstep=${LOCKSTEP:-$(PATH=build/release:build/conda:$PATH command -v lockstep || echo lockstep)}
+
 # ssh carries no environment, so NCCL's settings are passed on by name.
 passed=()
 for name in "${!NCCL_@}"; do
@@ -14,4 +17,4 @@ for name in "${!NCCL_@}"; do
 done
 
 exec mpirun --hostfile "$hostfile" --bind-to none "${passed[@]}" \
-  "$(realpath "${LOCKSTEP:-build/release/lockstep}")" train "$@"
+  "$(realpath "$lockstep")" train "$@"

@@ -4,19 +4,27 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-jobs/install-packages.sh build
-cmake --preset release --log-level=WARNING >/dev/null
-cmake --build --preset release --target lockstep
+# LOCKSTEP_PACKAGES is `conda` for conda-forge's packages, or `mine` for those that are there already.
+if [[ -z ${LOCKSTEP_PACKAGES:-} ]] && ! jobs/install-packages.sh build; then
+  echo "Going on with conda-forge's packages instead." >&2
+  LOCKSTEP_PACKAGES=conda
+fi
+preset=release
+run=(env)
+if [[ ${LOCKSTEP_PACKAGES:-} == conda ]]; then preset=conda run=(jobs/in-conda.sh); fi
+"${run[@]}" cmake --preset $preset --log-level=WARNING >/dev/null
+"${run[@]}" cmake --build --preset $preset --target lockstep
 
 # Each run has a folder of its own, since the text changes whenever the project does.
 mkdir -p runs
 output=$(mktemp -d runs/quickstart-XXXX)
-lockstep=build/release/lockstep
+lockstep=("${run[@]}" "build/$preset/lockstep")
 deck=(inputs/quickstart.yaml "output=$output" "$@")
 # Two ranks cannot share a GPU, and a model this small has no need of one.
 [[ $* == *device=* ]] || deck+=(device=cpu)
 
-$lockstep train "${deck[@]}" --ranks 2
+"${lockstep[@]}" train "${deck[@]}" --ranks 2
 printf '\nA sample from %s:\n\n' "$output/model"
-$lockstep predict "${deck[@]}" "model.from=$output/model" --prompt "Every rank " 2>"$output/predict.log" ||
-  { cat "$output/predict.log" >&2 && exit 3; }
+"${lockstep[@]}" predict "${deck[@]}" "model.from=$output/model" --prompt "Every rank " \
+  2>"$output/predict.log" || { cat "$output/predict.log" >&2 && exit 3; }
+printf '\nIts curves are in %s, and the program is %s\n' "$("${lockstep[@]}" report "$output")" "${lockstep[-1]}"

@@ -8,7 +8,10 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --time=4:00:00
 
+# The checkout's own program, or else the installed one.
+lockstep=${LOCKSTEP:-$(PATH=build/release:build/conda:$PATH command -v lockstep || echo lockstep)}
+
 # --gpus-per-node lets each rank see its neighbours' GPUs, which NCCL needs for direct copies.
 # Some versions of srun do not inherit --cpus-per-task.
 exec srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-  "${LOCKSTEP:-build/release/lockstep}" train "$@"
+  "$lockstep" train "$@"

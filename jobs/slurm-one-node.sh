@@ -7,6 +7,9 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --time=4:00:00
 
+# The checkout's own program, or else the installed one.
+lockstep=${LOCKSTEP:-$(PATH=build/release:build/conda:$PATH command -v lockstep || echo lockstep)}
+
 # mpirun starts a rank per task, and works where Slurm has no PMIx. Its own binding would pin a rank
 # and all its threads to one core.
-exec mpirun -n "$SLURM_NTASKS" --bind-to none "${LOCKSTEP:-build/release/lockstep}" train "$@"
+exec mpirun -n "$SLURM_NTASKS" --bind-to none "$lockstep" train "$@"

@@ -12,8 +12,11 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# The checkout's own program, or else the installed one.
+lockstep=${LOCKSTEP:-$(PATH=build/release:build/conda:$PATH command -v lockstep || echo lockstep)}
+
 srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-  "${LOCKSTEP:-build/release/lockstep}" train "$@"
+  "$lockstep" train "$@"
 status=$?
 
 # Only an orderly stop is requeued: a failure would most likely just happen again.

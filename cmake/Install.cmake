@@ -1,0 +1,31 @@
+# `cmake --install`, and CPack's packages of the same files. Nothing in them names the prefix.
+include(GNUInstallDirs)
+
+# Libraries from conda or from a cluster's modules are then found without LD_LIBRARY_PATH.
+set_target_properties(lockstep PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS lockstep)
+install(FILES cmake/completion.sh RENAME lockstep
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)
+
+# The quickstart, and the jobs that are not named here, need the sources.
+install(DIRECTORY inputs DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep PATTERN quickstart.yaml EXCLUDE)
+install(DIRECTORY jobs DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep USE_SOURCE_PERMISSIONS
+  FILES_MATCHING REGEX "/(mpirun|pretrain|slurm)-[^/]*$" PATTERN slurm-scaling.sh EXCLUDE)
+
+set(CPACK_GENERATOR TGZ)
+if(EXISTS /etc/debian_version)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(CPACK_PACKAGE_NAME lockstep)
+set(CPACK_PACKAGE_FILE_NAME lockstep-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "A native trainer for transformers, on CPUs, GPUs and clusters")
+set(CPACK_PACKAGE_DESCRIPTION "Lockstep trains Hugging Face models with the same result on any number of MPI ranks.")
+set(CPACK_PACKAGE_CONTACT "The Lockstep project")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, ca-certificates")
+include(CPack)

@@ -1,0 +1,22 @@
+# All that builds Lockstep, for machines without root: see docs/install.md.
+# nvcc and NCCL come from the machine, as a cluster's modules do.
+name: lockstep
+channels: [conda-forge, nodefaults]
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake >=3.22
+  - ninja
+  - pkg-config
+  - openmpi
+  - hdf5 * nompi*
+  - onednn * omp*
+  - libhwy
+  - yaml-cpp
+  - nlohmann_json
+  - fmt
+  - cli11
+  - xxhash
+  - libcurl
+  - zlib
+  - libutf8proc

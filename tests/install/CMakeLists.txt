@@ -1,0 +1,1 @@
+lockstep_pytest(packages test_packages.py)
