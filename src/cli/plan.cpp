@@ -1,7 +1,7 @@
-#include <sched.h>
 
 #include "cli/commands.h"
 #include "cli/scaling.h"
+#include "comm/threads.h"
 #include "core/log.h"
 #include "train/planning.h"
 
@@ -15,18 +15,13 @@ struct Supposition {
   std::string supply_source;
 };
 
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 // This machine stands in for whatever the deck and the command leave open.
 Supposition suppose(const Deck& deck, int ranks) {
   const int gpus = deck.device == "cpu" ? 0 : visible_gpus().count;
   const bool on_gpu = deck.device == "cuda" || gpus > 0;
   if (ranks == 0) ranks = std::max(gpus, 1);
-  const auto threads =
-      static_cast<int>(deck.parallel.threads.value_or(std::max(usable_cores() / ranks, 1)));
+  const int64_t share = std::max<int64_t>(std::ssize(allowed_cores()) / ranks, 1);
+  const auto threads = static_cast<int>(deck.parallel.threads.value_or(share));
   Supposition result{{on_gpu ? DeviceKind::cuda : DeviceKind::cpu, DType::bf16, threads, ranks, 0,
                       assumed_gpu_bytes},
                      "assumed; set memory.limit"};

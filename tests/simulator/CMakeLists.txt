@@ -3,7 +3,7 @@ find_package(Boost REQUIRED COMPONENTS context)
 
 lockstep_library(simulator
   SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp gemm.cpp
-          runtime.cpp graphs.cpp cublas_lt.cpp fabric.cpp nccl.cpp
+          runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp fabric.cpp nccl.cpp
   PUBLIC lockstep_core lockstep_cuda_headers
   PRIVATE Boost::context)
 target_link_options(lockstep_simulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)

@@ -149,36 +149,6 @@ void check_shape(const void* kernel, const Launch& launch) {
   }
 }
 
-struct ErrorText {
-  cudaError_t error;
-  const char* name;
-  const char* words;
-};
-
-ErrorText text_of(cudaError_t error) {
-  static constexpr ErrorText texts[] = {
-      {cudaSuccess, "cudaSuccess", "no error"},
-      {cudaErrorInvalidValue, "cudaErrorInvalidValue", "invalid argument"},
-      {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "out of memory"},
-      {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration",
-       "invalid configuration argument"},
-      {cudaErrorNoDevice, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
-      {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
-      {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
-      {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
-      {cudaErrorIllegalAddress, "cudaErrorIllegalAddress",
-       "an illegal memory access was encountered"},
-      {cudaErrorIllegalInstruction, "cudaErrorIllegalInstruction",
-       "an illegal instruction was encountered"},
-      {cudaErrorMisalignedAddress, "cudaErrorMisalignedAddress", "misaligned address"},
-      {cudaErrorLaunchFailure, "cudaErrorLaunchFailure", "unspecified launch failure"},
-      {cudaErrorNotSupported, "cudaErrorNotSupported", "operation not supported"}};
-  for (const ErrorText& text : texts) {
-    if (text.error == error) return text;
-  }
-  return {error, "unrecognized error code", "unrecognized error code"};
-}
-
 }  // namespace
 
 cudaUUID_t current_gpu() { return uuid_of(context().device); }
@@ -208,10 +178,6 @@ void launch(const void* kernel, const Launch& launch, cudaStream_t stream) {
 }  // namespace lockstep::sim
 
 using namespace lockstep::sim;
-
-const char* cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
-
-const char* cudaGetErrorString(cudaError_t error) { return text_of(error).words; }
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
