@@ -1,6 +1,6 @@
 #include "kernels/cuda/trial.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstring>

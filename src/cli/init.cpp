@@ -1,5 +1,5 @@
 // A first deck for a task. Its keys, defaults and comments come from the table that checks decks.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #include "cli/scaling.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

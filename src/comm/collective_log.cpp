@@ -1,6 +1,6 @@
 #include "comm/collective_log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

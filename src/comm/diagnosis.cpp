@@ -1,6 +1,6 @@
 #include "comm/diagnosis.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

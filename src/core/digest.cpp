@@ -1,6 +1,6 @@
 #include "core/digest.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <new>

@@ -2,7 +2,7 @@
 // event.proto and summary.proto.
 #include "io/event_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <chrono>

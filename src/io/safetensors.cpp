@@ -58,10 +58,11 @@ std::string read_header(const InputFile& file) {
   uint64_t length = 0;
   file.read(0, &length, length_bytes);
   if (length > most_header_bytes) {
-    const bool is_pointer = std::string_view(reinterpret_cast<char*>(&length), 8) == "version ";
-    throw InputError("{}: {}", name,
-                     is_pointer ? "a Git LFS pointer, not the weights; run git lfs pull"
-                                : "not a safetensors file");
+    if (std::string_view(reinterpret_cast<char*>(&length), 8) == "version ") {
+      throw InputError("{}: a Git LFS pointer, not the weights; run git lfs pull", name);
+    }
+    throw InputError("{}: not a safetensors file, or its header is over the limit of {} MB", name,
+                     most_header_bytes / 1'000'000);
   }
   if (length_bytes + static_cast<int64_t>(length) > file.size()) {
     throw InputError("{}: header: the file is truncated", name);

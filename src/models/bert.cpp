@@ -1,7 +1,7 @@
 // BERT: Devlin et al., "Pre-training of Deep Bidirectional Transformers for Language
 // Understanding", 2019. RoBERTa (Liu et al., 2019) and XLM-R (Conneau et al., 2020) differ from it
 // only in their positions and names.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

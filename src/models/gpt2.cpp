@@ -1,5 +1,5 @@
 // GPT-2: Radford et al., "Language Models are Unsupervised Multitask Learners", 2019.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

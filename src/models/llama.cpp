@@ -1,6 +1,6 @@
 // Llama: Touvron et al., "LLaMA: Open and Efficient Foundation Language Models", 2023. Qwen2 adds
 // biases to the queries, keys and values; Qwen3 normalises each head's queries and keys instead.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // T5: Raffel et al., "Exploring the Limits of Transfer Learning with a Unified Text-to-Text
 // Transformer", 2020. Version 1.1 and Flan-T5 gate the feed-forward layer and untie the head.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // XLNet: Yang et al., "XLNet: Generalized Autoregressive Pretraining for Language Understanding",
 // 2019. Its two streams, without a memory of earlier segments.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

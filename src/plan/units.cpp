@@ -1,6 +1,6 @@
 #include "plan/units.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <set>

@@ -1,5 +1,5 @@
 // Predicting each token of a text from those before it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "data/text_formats.h"
 #include "io/utf8.h"

@@ -1,5 +1,5 @@
 // Learning the assistant's turns of a conversation.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <mutex>

@@ -1,5 +1,5 @@
 // Replying to the turns of a conversation.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "io/yaml.h"
 #include "tasks/dialogue_layouts.h"

@@ -1,6 +1,6 @@
 #include "tasks/dialogue_formats.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <cmath>

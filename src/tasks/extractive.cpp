@@ -1,5 +1,5 @@
 // Summarising a document by choosing some of its sentences.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Fusion-in-Decoder: Izacard and Grave, "Leveraging Passage Retrieval with Generative Models for
 // Open Domain Question Answering", 2021. Passages are encoded apart, and the decoder sees them all.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

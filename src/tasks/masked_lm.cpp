@@ -1,5 +1,5 @@
 // Predicting hidden tokens from all the others, as BERT was trained.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "train/initial_weights.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

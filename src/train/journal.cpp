@@ -1,6 +1,6 @@
 #include "train/journal.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "train/records.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -98,7 +98,7 @@ EXCESSES = {
     "aliases": ("deck.yaml", ALIASES.encode, "too large"),
     "record": ("talk.jsonl", lambda: endless(b'{"dialogue": ["', b"x"), "limit of 64 MiB"),
     "record nesting": ("talk.jsonl", lambda: b'{"dialogue":' + b"[" * 10**6, "64 levels"),
-    "header": ("model.safetensors", (2**31 - 8).to_bytes(8, "little") + b"{", "header"),
+    "header": ("model.safetensors", (2**31 - 8).to_bytes(8, "little") + b"{", "100 MB"),
     "config": ("config.json", b"{", "at most 16.0 MiB"),
     "tokenizer": ("tokenizer.json", b"{", "at most 256.0 MiB"),
 }

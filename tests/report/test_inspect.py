@@ -58,7 +58,7 @@ def test_a_model_folder_and_a_file_of_weights(lockstep):
     text = lockstep("inspect", TINY / "model").stdout
     assert f"{sum(each.size for each in tensors.values())} values in {len(tensors)} tensors" in text
     assert "gpt2, of width 64" in text
-    assert re.search(r"2 x transformer\.h\.\*\.mlp\.c_fc\.weight +\[64, 96\] F32", text)
+    assert re.search(r"2 x transformer\.h\.\*\.mlp\.c_fc\.weight +\[64, 96\] F16", text)
     files = [FIXTURES / "weights" / name for name in ("zip.bin", "expected.safetensors")]
     pickled, safe = [lockstep("inspect", file).stdout.split("\n", 1)[1] for file in files]
     assert pickled == safe

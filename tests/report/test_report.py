@@ -87,14 +87,15 @@ def test_runs_are_overlaid_and_what_users_wrote_stays_text(lockstep, resumed):
     other = shutil.copytree(resumed.output, lockstep.folder / hostile)
     (other / "failures.log").write_bytes(b"</pre>\xff\x00" + hostile.encode())
     deck = (other / "deck.yaml").read_text()
-    (other / "deck.yaml").write_text(re.sub("output: .*", f"output: {json.dumps(hostile)}", deck))
+    quoted = json.dumps(hostile, ensure_ascii=False)
+    (other / "deck.yaml").write_text(re.sub("output: .*", lambda _: f"output: {quoted}", deck))
     with (other / "metrics.jsonl").open("a") as metrics:
         print(json.dumps({"event": "eval", "step": 8, hostile: 1}), file=metrics)
 
     page = report(lockstep, hostile, resumed.output)
     assert {f"{hostile}: training", f"{resumed.output}: training"} < set(page.series("Loss"))
     assert f"Validation {hostile}" in page.figures
-    assert {hostile, json.dumps(hostile), f"</pre>\ufffd\ufffd{hostile}"} <= set(page.texts)
+    assert {hostile, quoted, f"</pre>\ufffd\ufffd{hostile}"} <= set(page.texts)
     assert not page.tags & {"script", "link", "img"}
     assert not page.attributes & {"onclick", "src", "href"}
 

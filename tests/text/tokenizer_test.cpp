@@ -61,8 +61,10 @@ TEST_F(Bpe, AnyTextComesBackWhateverTheMerges) {
     Json file = bytes;
     std::vector<std::string> spellings{"a", "b", "Ġ", "Ċ", "Ã", "©"};
     for (int id = 257; id < 300;) {
-      const std::string left = spellings[random() % spellings.size()];
-      const std::string right = spellings[random() % spellings.size()];
+      // The first joins letters, so that at least one lies within a word.
+      const size_t choices = id == 257 ? 2 : spellings.size();
+      const std::string left = spellings[random() % choices];
+      const std::string right = spellings[random() % choices];
       if (!file["model"]["vocab"].emplace(left + right, id).second) continue;
       file["model"]["merges"].push_back(fmt::format("{} {}", left, right));
       spellings.push_back(left + right);
