@@ -1,4 +1,4 @@
-"""Short recipes of the real jobs, each for a minute or two on two cores. results.py runs them."""
+"""Short recipes of the real jobs, each for a few minutes on two cores. results.py runs them."""
 
 import json
 from collections.abc import Callable
@@ -100,8 +100,10 @@ RECIPES = {
     "bert-extractive": Recipe(
         "bert-extractive",
         Part("summarization/scitldr_a_train.jsonl"),
-        first_lines("summarization/scitldr_a_dev.jsonl", 200),
-        f"extractive.sentences=1 train.steps=100 batch.size=8 optimizer.lr=4e-5 {LINEAR}",
+        Part("summarization/scitldr_a_dev.jsonl"),
+        "model.from=sentence-transformers/all-MiniLM-L6-v2 extractive.sentences=1 "
+        f"train.steps=225 batch.size=8 optimizer.lr=1e-4 {LINEAR} {REPEATABLE}",
+        in_pytorch=True,
     ),
     "fid-t5": Recipe(
         "fid-t5",

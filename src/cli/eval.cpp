@@ -1,11 +1,13 @@
 #include "cli/commands.h"
 #include "core/log.h"
+#include "data/sources.h"
 #include "train/evaluation.h"
 #include "train/initial_weights.h"
 
 namespace lockstep::cli {
 
 ExitCode eval(World& world, const Deck& deck) {
+  world.on_first_rank([&] { match_sources(deck.data.valid, deck.where("data.valid")); });
   const ModelSource model = ModelSource::find(world, deck, ModelParts::weights);
   if (model.folder.empty()) {
     log::warn(

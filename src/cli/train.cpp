@@ -2,6 +2,7 @@
 #include "comm/job.h"
 #include "comm/run_folder.h"
 #include "core/log.h"
+#include "data/sources.h"
 #include "train/adaptation.h"
 #include "train/initial_weights.h"
 #include "train/loop.h"
@@ -12,7 +13,11 @@ namespace lockstep::cli {
 namespace {
 
 void check_deck_for_training(const Deck& deck) {
-  if (!deck.data.valid.empty()) return;
+  match_sources(deck.data.train, deck.where("data.train"));
+  if (!deck.data.valid.empty()) {
+    match_sources(deck.data.valid, deck.where("data.valid"));
+    return;
+  }
   if (deck.train.keep_best)
     throw InputError("{}: it needs data.valid", deck.where("train.keep_best"));
   if (deck.train.patience)
@@ -54,7 +59,7 @@ int64_t bytes_to_write(const Deck& deck, const Plan& plan, int64_t examples, int
 ExitCode train(World& world, const Deck& deck) {
   const Stopwatch since_launch;
   const fs::path output = deck.output;
-  world.together([&] { check_deck_for_training(deck); });
+  world.on_first_rank([&] { check_deck_for_training(deck); });
   const FolderLock lock(world, output);
   const ModelSource model = ModelSource::find(world, deck, ModelParts::weights);
   Replica replica(world, deck, model, Mode::training);

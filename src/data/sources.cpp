@@ -3,6 +3,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/log.h"
 #include "core/progress.h"
@@ -68,14 +69,20 @@ Files matches_of(const std::string& source, const std::string& where) {
 
 }  // namespace
 
-Files list_files(const std::vector<std::string>& sources, const std::string& where) {
+Files match_sources(const std::vector<std::string>& sources, const std::string& where) {
   if (sources.empty()) throw InputError("{}: missing; name a file, a folder or a glob", where);
-  Files files;
+  Files matches;
   for (const std::string& source : sources) {
-    for (const fs::path& match : matches_of(source, where)) {
-      const Files found = is_folder(match) ? files_under(match, where) : Files{match};
-      files.insert(files.end(), found.begin(), found.end());
-    }
+    std::ranges::copy(matches_of(source, where), std::back_inserter(matches));
+  }
+  return matches;
+}
+
+Files list_files(const std::vector<std::string>& sources, const std::string& where) {
+  Files files;
+  for (const fs::path& match : match_sources(sources, where)) {
+    const Files found = is_folder(match) ? files_under(match, where) : Files{match};
+    files.insert(files.end(), found.begin(), found.end());
   }
   for (const fs::path& file : files) {
     if (is_shard(file) != is_shard(files[0])) {

@@ -45,6 +45,20 @@ def test_a_new_deck_trains_on_the_record_that_it_shows(lockstep, task):
     assert run.steps[0]["targets"] > 0
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["train"], "data.train: missing"),
+        (["train", "data.train=causal_lm.yaml", "data.valid=typo.txt"], "typo.txt: no such file"),
+        (["eval", "data.valid=*.typo"], "*.typo: no file matches"),
+    ],
+)
+def test_a_wrong_path_is_refused_before_the_model_is_fetched(lockstep, words, cause):
+    lockstep("init", "causal_lm")
+    command = [words[0], "causal_lm.yaml", "model.from=not/cached", *words[1:]]
+    assert cause in lockstep(*command, expect=2, env=OFFLINE).stderr
+
+
 def test_the_keys_behind_comments_are_at_their_defaults(lockstep):
     text = lockstep("init", "dialogue", "-").stdout
     opened = re.sub(r"^( *)# ([a-z_]+: )", r"\1\2", text, flags=re.MULTILINE)
