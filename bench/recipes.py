@@ -1,4 +1,4 @@
-"""Short recipes of the real jobs, each for a few minutes on two cores. results.py runs them."""
+"""Short recipes of the real jobs, each for minutes on two cores. results.py runs them."""
 
 import json
 from collections.abc import Callable
