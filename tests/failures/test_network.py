@@ -28,8 +28,8 @@ def test_weights_equal_those_of_one_machine(lab, cluster):
     ("rank", "place", "step", "cut", "culprit"),
     [
         (2, "weights", 0, "ip link set eth0 down", "ranks 2-3 (node2) have"),
-        (1, "backward", 3, "ip link set eth0 down", "rank 1 (node1, CPU) has"),
-        (0, "evaluation", 4, "ip link set switch down", "rank 0 (login, CPU) has"),
+        (1, "backward", 3, "ip link set eth0 down", "rank 1 (node1) has"),
+        (0, "evaluation", 4, "ip link set switch down", "rank 0 (login) has"),
         (3, "saving", 4, "ip link set eth0 down", "ranks 2-3 (node2) have"),
     ],
     ids=["start-up", "step", "evaluation", "save"],
@@ -38,5 +38,7 @@ def test_machine_is_cut_off(lab, cluster, rank, place, step, cut, culprit):
     job = train(
         lab, cluster, f"parallel.timeout={TIMEOUT}", fault=Fault("run", rank, place, step, cut)
     )
-    assert job.fails_in_time().error.startswith(f"{culprit} made no progress for {TIMEOUT} s")
+    # The device is unknown if the cut comes before the rank's second heartbeat.
+    error = job.fails_in_time().error.replace(", CPU)", ")")
+    assert error.startswith(f"{culprit} made no progress for {TIMEOUT} s")
     assert "cut off" in job.error

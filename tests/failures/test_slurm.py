@@ -64,7 +64,8 @@ def test_exit_codes_come_out_of_srun(lab, slurm):
     assert job.error.startswith("rank 1 (node2, CPU) failed in step 3")
     lab.train(launcher, fault=Fault("signal", 1, "backward", 3, signal.SIGUSR1.value)).ends_with(75)
     job = lab.train(launcher, fault=Fault("signal", 1, "backward", 5, signal.SIGKILL.value))
-    assert job.fails_in_time().error.startswith("rank 1 (node2, CPU) died")
+    # The device is unknown if the rank dies before its second heartbeat.
+    assert re.match(r"rank 1 \(node2(, CPU)?\) died", job.fails_in_time().error)
 
 
 def test_stopped_task_ends_even_without_kill_on_bad_exit(lab, slurm):
