@@ -163,7 +163,7 @@ class Canvas {
     std::string range;
     for (const Bin& bin : bins) {
       means += corner(bin, bin.mean());
-      range = corner(bin, bin.least) + range + corner(bin, bin.most);
+      range.insert(0, corner(bin, bin.least)).append(corner(bin, bin.most));
     }
     const bool has_range = std::ranges::any_of(bins, [](const Bin& bin) { return bin.count > 1; });
     return (has_range ? fmt::format(R"(<polygon points="{}"/>)", range) : "") +

@@ -57,14 +57,15 @@ TEST_F(RunFiles, ShardsSurviveFuzzingOfEachDataset) {
 }
 
 TEST_F(RunFiles, ConfigsSurviveFuzzing) {
+  const char* const llama =
+      R"({"model_type":"llama","num_key_value_heads":8,"rope_scaling":{"rope_type":"llama3",)"
+      R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
+      R"("original_max_position_embeddings":64}})";
   for (const char* config :
        {R"({"model_type":"gpt2","n_embd":8,"n_head":2,"n_inner":9,"resid_pdrop":0.1})",
         R"({"model_type":"roberta","hidden_size":24,"pad_token_id":1,"hidden_act":"gelu"})",
         R"({"model_type":"t5","d_kv":8,"relative_attention_num_buckets":32,"num_layers":2})",
-        R"({"model_type":"xlnet","d_model":32,"n_head":2,"d_head":16,"attn_type":"bi"})",
-        R"({"model_type":"llama","num_key_value_heads":8,"rope_scaling":{"rope_type":"llama3",)"
-        R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
-        R"("original_max_position_embeddings":64}})"}) {
+        R"({"model_type":"xlnet","d_model":32,"n_head":2,"d_head":16,"attn_type":"bi"})", llama}) {
     fuzz(config, "saved/config.json", 400, [] {
       ModelConfig read = ModelConfig::load("saved");
       ConfigReader reader(read, std::nullopt, HeadKind::words);
