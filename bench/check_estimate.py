@@ -8,6 +8,7 @@ between two network namespaces with a limited rate, which needs root and `tc`.
 import argparse
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -80,7 +81,9 @@ class Check:
 
     def two_ranks(self, link: str, launcher: list[str], stages: list[int]) -> None:
         doctor = [*launcher, str(self.program), "doctor", "--device", "cpu", "--threads", "1"]
-        report = subprocess.run(doctor, capture_output=True, text=True, check=True)
+        report = subprocess.run(doctor, capture_output=True, text=True, check=False)
+        if report.returncode != 0:
+            sys.exit(f"{' '.join(doctor)} failed:\n{report.stderr}")
         # Its sums are of 4 KiB, 1 MiB and 64 MiB. Each of two ranks sends that much, in two passes.
         small, _, large = map(float, re.findall(r"([\d.]+) ms, bus", report.stdout + report.stderr))
         speeds = [f"--bandwidth={2**26 / large / 1e6:.4g}", f"--latency={1e3 * small / 2:.4g}"]
@@ -98,6 +101,8 @@ def main() -> None:
     parser.add_argument("--megabits", type=int, default=500, help="a second; 0 leaves the link out")
     parser.add_argument("--tolerance", type=float, default=0.25, help="it fails past this error")
     options = parser.parse_args()
+    # The limited link needs root, whom mpirun would refuse.
+    os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 
     print(f"{'':32}{'estimated ms':>14}{'measured ms':>13}{'error':>8}")
     with tempfile.TemporaryDirectory() as name:
