@@ -25,7 +25,7 @@ from race import Race
 from workloads import WORKLOADS
 
 DEFAULTS = {
-    "cpu": {"warm_up": 1, "steps": 1, "contenders": ["eager", "compiled", "ddp"]},
+    "cpu": {"warm_up": 2, "steps": 1, "contenders": ["eager", "compiled", "ddp"]},
     "cuda": {"warm_up": 5, "steps": 8, "contenders": ["eager", "compiled", "plain-compiled"]},
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lockstep" / "bench"
@@ -56,7 +56,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--cores", type=core_list, help="such as 0-1; by default all that this process may use")
     add("--repeats", type=int, default=3, help="turns of each contender")
     add("--steps", type=int, help="in a turn: 1, or 8 on a GPU")
-    add("--warm-up", type=int, help="steps before the first turn: 1, or 5 on a GPU")
+    add("--warm-up", type=int, help="steps before the first turn: 2, or 5 on a GPU")
     add("--batch", type=int, help="examples in a step, in place of each workload's own")
     add("--length", type=int, help="of the rows of gpt2: 256, or 1024 on a GPU")
     add("--dropout", type=float, default=0, help="with it, the losses differ by chance")

@@ -45,7 +45,10 @@ Words mpirun_command(char** argv, int ranks) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
 
-  words.insert(words.begin() + 1, {"--quiet", "--stdin", "none"});
+  // The ranks explain their own end. Open MPI 5 has no --quiet, and its own name for the setting.
+  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
+  setenv("PRTE_MCA_prte_execute_quiet", "1", 0);
+  words.insert(words.begin() + 1, {"--stdin", "none"});
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);

@@ -116,7 +116,7 @@ class FusionQa final : public Task {
     if (record.is_text() && record.text().starts_with('{')) {
       return read_prompt(Record::of_json(record.where(), record.text()));
     }
-    const std::string& question = record.is_text() ? record.text() : record["question"].text();
+    const std::string question = record.is_text() ? record.text() : record["question"].text();
     Example prompt{.sentences = {fmt::format(R"("question":{})", quote(question))}};
     if (record.is_text()) {
       add_passage("question: " + question, prompt);
@@ -155,7 +155,7 @@ class FusionQa final : public Task {
     if (passages.empty()) return add_passage(question, example);
     bool cut = false;
     for (const Field& passage : passages) {
-      const std::string& title = passage["title"].text();
+      const std::string_view title = passage["title"].text();
       cut |= add_passage(
           fmt::format("{} title: {} context: {}", question, title, passage["text"].text()),
           example);

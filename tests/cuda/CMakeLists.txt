@@ -1,7 +1,7 @@
 lockstep_test(cuda_backend SOURCES backend_test.cpp LINKS lockstep_kernel_cases lockstep_cuda_sim)
 
 # The table runs whole as sm_90. Only these kernels look at the architecture or its shared memory.
-foreach(architecture 75 86)
+foreach(architecture 70 75 86)
   add_test(NAME kernels_sim_sm${architecture} COMMAND kernels_sim_test --gtest_brief=1
     --gtest_filter=Attention.fp16_*:CrossEntropy.*_gpt2_vocabulary:Matmul.bf16_*strided*)
   set_tests_properties(kernels_sim_sm${architecture} PROPERTIES

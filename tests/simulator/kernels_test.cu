@@ -173,7 +173,8 @@ TEST_F(Simulator, LaunchesKeepToTheArchitecturesLimits) {
   EXPECT_CAUGHT("InvalidConfiguration", launch_kernel(nothing, {1, 65536}, 1, 0, stream));
   EXPECT_CAUGHT("InvalidConfiguration", launch_kernel(nothing, 1, {32, 33}, 0, stream));
   EXPECT_CAUGHT("may use 49152", launch_kernel(nothing, 1, 1, 49153, stream));
-  for (const auto& [architecture, kib] : {std::pair(75, 64), {80, 163}, {86, 99}, {90, 227}}) {
+  for (const auto& [architecture, kib] :
+       {std::pair(70, 96), {75, 64}, {80, 163}, {86, 99}, {90, 227}}) {
     settings().architecture = architecture;
     const auto use = [&](int bytes) {
       cudaFuncSetAttribute(nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);

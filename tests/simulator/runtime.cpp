@@ -45,6 +45,7 @@ thread_local cudaError_t last_error = cudaSuccess;
 
 int opt_in_shared_bytes() {
   switch (settings().architecture) {
+    case 70: return 96 << 10;
     case 75: return 64 << 10;
     case 80: return 163 << 10;
     case 86: return 99 << 10;

@@ -83,8 +83,8 @@ Settings from_environment() {
   Settings read;
   read.rank = static_cast<int>(number("OMPI_COMM_WORLD_RANK", number("SLURM_PROCID", 0)));
   read.architecture = static_cast<int>(number("LOCKSTEP_SIM_ARCH", 90));
-  if (const int sm = read.architecture; sm != 75 && sm != 80 && sm != 86 && sm != 90) {
-    throw InputError("LOCKSTEP_SIM_ARCH: {} is not 75, 80, 86 or 90", sm);
+  if (const int sm = read.architecture; sm != 70 && sm != 75 && sm != 80 && sm != 86 && sm != 90) {
+    throw InputError("LOCKSTEP_SIM_ARCH: {} is not 70, 75, 80, 86 or 90", sm);
   }
   const int64_t local_ranks = number("OMPI_COMM_WORLD_LOCAL_SIZE", 1);
   read.visible_gpus = visible_among(static_cast<int>(number("LOCKSTEP_SIM_GPUS", local_ranks)));
