@@ -45,9 +45,7 @@ Words mpirun_command(char** argv, int ranks) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
 
-  // The ranks explain their own end. Open MPI 5 has no --quiet, and its own name for the setting.
-  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
-  setenv("PRTE_MCA_prte_execute_quiet", "1", 0);
+  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);  // --quiet, which Open MPI 5 would refuse
   words.insert(words.begin() + 1, {"--stdin", "none"});
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
@@ -91,7 +89,9 @@ ExitCode run_under_mpirun(const Words& command) {
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   launcher::forget_slurm();
-  setenv("OMPI_MCA_pml", "ob1", 0);  // one machine: skip the search for network cards
+  // One machine: skip the search for network cards.
+  setenv("OMPI_MCA_pml", "ob1", 0);
+  setenv("OMPI_MCA_btl", "self,vader", 0);
 
   const pid_t mpirun = fork();
   if (mpirun == 0) become_mpirun(command);

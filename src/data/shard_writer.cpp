@@ -132,7 +132,9 @@ void ShardWriter::flush(const fs::path& path) {
   const auto held = hdf5::lock();
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_fapl_core(access, size_t{1} << 20, false);
-  const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
+  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_obj_track_times(creation, false);  // HDF5 2 would date the root group
+  const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access));
   bool built = rows_.write(file, row_columns, has_passages_) &&
                (labels_.empty() || write_values(file, Column::labels, labels_)) &&
                (type_ids_.empty() || write_values(file, Column::type_ids, type_ids_));

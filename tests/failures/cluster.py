@@ -96,6 +96,8 @@ class Cluster:
         self.settings = {
             "OMPI_MCA_plm_rsh_agent": str(self.remote_shell),
             "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+            "PRTE_MCA_plm_ssh_agent": str(self.remote_shell),  # the same, for Open MPI 5
+            "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
             "SLURM_CONF": str(folder / "slurm.conf"),
         }
         # It ends when its standard input does, and so with this process.

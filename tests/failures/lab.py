@@ -39,6 +39,7 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # the same, for Open MPI 5
     "OMPI_MCA_pml": "ob1",  # spares the search for network cards
     "ASAN_OPTIONS": "detect_leaks=0",  # Open MPI leaks by design
 }

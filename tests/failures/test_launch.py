@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import signal
+import subprocess
 
 import pytest
 from harness import TINY
@@ -39,6 +40,7 @@ def test_refusal_gives_a_command(lab, launcher, options, settings, cause):
 def test_started_alone_it_starts_its_own_ranks(lab):
     # As a user would have it: without the settings that let these tests run mpirun.
     plain = ["env", "-u", "OMPI_ALLOW_RUN_AS_ROOT", "-u", "OMPI_MCA_rmaps_base_oversubscribe"]
+    plain += ["-u", "PRTE_MCA_rmaps_default_mapping_policy"]
     job = lab.train(plain, "--ranks", 3, "parallel.threads=auto").ends_with(0)
     rows = re.findall(r"^(\d) +\S+ +CPU \(.*\) +(\d+)$", job.output, re.MULTILINE)
     assert [rank for rank, _ in rows] == ["0", "1", "2"]
@@ -47,6 +49,8 @@ def test_started_alone_it_starts_its_own_ranks(lab):
 
 
 def test_own_ranks_fail_without_mpiruns_paragraphs(lab):
+    if ") 4." not in subprocess.check_output(["mpirun", "--version"], text=True):
+        pytest.skip("only Open MPI 4 can be silenced")
     job = lab.train([], "--ranks", 2, "data.train=missing.h5").ends_with(2)
     assert job.output.endswith(f"error: {job.error}\n")
 
