@@ -8,6 +8,7 @@
 #include "comm/ending.h"
 #include "comm/launcher.h"
 #include "comm/signals.h"
+#include "comm/stop.h"
 #include "comm/watchdog.h"
 #include "core/log.h"
 #include "core/progress.h"
@@ -75,6 +76,7 @@ int run_job(char** argv, const std::function<ExitCode(World&)>& body) {
   World world = start_mpi();
   const ExitCode code = run_body(world, argv, body);
   std::fflush(stdout);
+  stop::listen();  // Open MPI 5 sends TERM as soon as the first rank has left with a non-zero code
   world.close();
   stop_reporting_fatal_events();
   watchdog::finish();

@@ -148,8 +148,7 @@ void end_if_it_lingers() {
     name[std::fread(name.data(), 1, name.size() - 1, file)] = 0;
     std::fclose(file);
   }
-  constexpr std::array<std::string_view, 5> launchers = {"mpirun", "mpiexec", "orterun", "orted",
-                                                         "prterun"};
+  constexpr std::array launchers = {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"};
   const auto is_parent = [&](std::string_view it) {
     return std::string_view(name.data()).starts_with(it);
   };
