@@ -1,4 +1,4 @@
-"""Holds `lockstep plan --estimate` to measured steps on two CPU ranks, in about a minute.
+"""Holds `lockstep plan --estimate` to measured steps on two CPU ranks, in about three minutes.
 
 The model's inputs come from elsewhere: the kernels' rates from a profile of one rank, and each
 link's bandwidth and latency from `lockstep doctor`. The links are this machine's memory, and TCP
@@ -44,6 +44,7 @@ def limited_link(folder: Path, megabits: int) -> Iterator[list[str]]:
 class Check:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.program, self.steps, self.folder = options.program.resolve(), options.steps, folder
+        self.repeats = options.repeats
         text, length = folder / "text.txt", CONFIG["n_positions"]
         runs.write_text(text, 2 * ROWS * length)
         self.deck = runs.write_deck(runs.make_deck(CONFIG, text, ROWS, length), folder)
@@ -51,10 +52,14 @@ class Check:
         self.speeds: list[str] = []
 
     def train(self, launcher: list[str], *settings: str) -> tuple[float, Path]:
-        run = self.folder / f"run-{len(self.errors)}"
+        """The step and the folder of the fastest run, which other load has disturbed least."""
         command = [*launcher, str(self.program), "train", self.deck, *SETTINGS, *settings]
-        command += [f"train.steps={runs.WARM_UP_STEPS + self.steps}", f"output={run}"]
-        return runs.measure(command, run / "metrics.jsonl").seconds, run
+        command.append(f"train.steps={runs.WARM_UP_STEPS + self.steps}")
+        folders = [self.folder / f"run-{len(self.errors)}-{each}" for each in range(self.repeats)]
+        return min(
+            (runs.measure([*command, f"output={run}"], run / "metrics.jsonl").seconds, run)
+            for run in folders
+        )
 
     def show(self, name: str, measured: float, ranks: int, *settings: str) -> None:
         arguments = [self.deck, *SETTINGS, "--estimate", *self.speeds, *settings]
@@ -98,6 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--program", type=Path, default=runs.PROGRAM)
     parser.add_argument("--steps", type=int, default=5, help="timed steps a run")
+    parser.add_argument("--repeats", type=int, default=5, help="runs, of which the fastest counts")
     parser.add_argument("--megabits", type=int, default=500, help="a second; 0 leaves the link out")
     parser.add_argument("--tolerance", type=float, default=0.25, help="it fails past this error")
     options = parser.parse_args()
