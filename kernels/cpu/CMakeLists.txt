@@ -1,5 +1,11 @@
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(amx amx/head_products.cpp amx/matmul.cpp amx/registers.cpp)
+else()
+  set(amx amx/absent.cpp)
+endif()
+
 lockstep_library(cpu
-  SOURCES device.cpp dispatch.cpp memory.cpp onednn.cpp team.cpp workspace.cpp
+  SOURCES device.cpp dispatch.cpp memory.cpp onednn.cpp team.cpp workspace.cpp ${amx}
   PUBLIC lockstep_kernels
   PRIVATE oneDNN OpenMP::OpenMP_CXX PkgConfig::highway)
 # Only the multiply-adds that the source spells out are fused, so a value rounds the same way in

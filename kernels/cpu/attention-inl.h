@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/progress.h"
 #include "core/random.h"
+#include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
 
@@ -10,15 +12,16 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 // One task of attention: a sequence and a key head, with the query heads that read it. Its keys and
-// values are widened once. Queries then pass over them a tile at a time, so that the scores in hand
-// are [keys, 32] at most.
+// values are widened, or packed for AMX, once. Queries then pass over them a tile at a time, so
+// that the scores in hand are [keys, 32] at most.
 class AttentionTask {
  protected:
   static constexpr int64_t tile_queries = AttentionTiles::queries;
   static constexpr int64_t tile_keys = AttentionTiles::keys;
 
-  AttentionTask(const kernels::Attention& k, const AttentionTiles& tiles, int64_t task)
-      : k_(k), tiles_(tiles), key_head_(task % k.key_heads()) {
+  AttentionTask(const kernels::Attention& k, AttentionTiles::Pass pass, const Team& team,
+                int64_t task, int thread)
+      : k_(k), tiles_(k, pass, team.floats(), thread), key_head_(task % k.key_heads()) {
     const int64_t sequence = task / k.key_heads();
     first_query_ = k.query_offsets.as<int32_t>()[sequence];
     queries_ = k.query_offsets.as<int32_t>()[sequence + 1] - first_query_;
@@ -29,11 +32,12 @@ class AttentionTask {
     } else if (k.prefix) {
       prefix_ = k.prefix.as<int32_t>()[sequence];
     }
-    load_tile(key_part(k.k), by_row(tiles.k));
-    load_tile(key_part(k.v), by_row(tiles.v));
+    if (team.uses_amx_for(k.q.dtype)) amx_.emplace(keys_, tiles_.pitch);
+    load_keys(k.k, tiles_.k);
+    load_keys(k.v, tiles_.v);
   }
 
-  // Calls body() with each tile of each query head as the current one, and its q loaded and scaled.
+  // Calls body() with each tile of each query head as the current one, and its q loaded.
   template <class Body>
   void each_query_tile(const Body& body) {
     const int64_t group = k_.heads() / k_.key_heads();
@@ -47,7 +51,7 @@ class AttentionTask {
           const uint32_t row_key = k_.mask.row_keys.as<uint32_t>()[row_ + i];
           streams_[i] = dropout::stream(row_key, k_.mask.site, head_);
         }
-        load_both_ways(query_part(k_.q), tiles_.q, tiles_.q_t, k_.scale);
+        load_queries(k_.q, q_);
         body();
         progress::beat();
       }
@@ -75,10 +79,49 @@ class AttentionTask {
     return *static_cast<float*>(k_.log_sum_exp.at(row_ + query, head_));
   }
 
-  void load_both_ways(const Tensor& from, float* straight, float* transposed, float scale) const {
-    load_tile(from, by_row(straight), scale);
-    std::fill(by_row(straight).at(rows_), by_row(straight).at(tile_queries), 0.0f);
-    transpose(by_row(straight), by_query(transposed), tile_queries, k_.head_size);
+  // The current tile of q or of grad_out, times `scale`.
+  struct Queries {
+    float* straight;
+    float* transposed;
+    float scale;
+  };
+
+  void load_keys(const Tensor& all, float* keys) const {
+    amx_ ? amx_->load_keys(key_part(all), keys) : load_tile(key_part(all), by_row(keys));
+  }
+
+  void load_queries(const Tensor& all, Queries to) const {
+    if (amx_) return amx_->load_queries(query_part(all), to.straight);
+    load_tile(query_part(all), by_row(to.straight), to.scale);
+    std::fill(by_row(to.straight).at(rows_), by_row(to.straight).at(tile_queries), 0.0f);
+    transpose(by_row(to.straight), by_query(to.transposed), tile_queries, k_.head_size);
+  }
+
+  // All of attention's products have one of three forms, for the `count` keys from `first` on.
+  // products [count, queries] = or += keys * queries^T
+  void compare(float* keys, int64_t first, int64_t count, Queries queries, Tile products,
+               Result result) const {
+    if (amx_) {
+      return amx_->compare(keys, first, count, queries.straight, queries.scale, products.data,
+                           result == Result::add);
+    }
+    multiply(by_row(keys).from(first), by_query(queries.transposed), products, count, rows_,
+             k_.head_size, result);
+  }
+
+  // sums_t += keys^T * weights [count, queries]
+  void gather(float* keys, int64_t first, int64_t count, Tile weights) const {
+    if (amx_) return amx_->gather(keys, first, count, weights.data, tiles_.sums_t);
+    multiply(by_row(keys).from(first).transposed(), weights, by_query(tiles_.sums_t), k_.head_size,
+             rows_, count, Result::add);
+  }
+
+  // sums [count, head size] += weights [count, queries] * queries
+  void scatter(Tile weights, int64_t count, Queries queries, Tile sums) const {
+    if (amx_) {
+      return amx_->scatter(weights.data, count, rows_, queries.straight, queries.scale, sums.data);
+    }
+    multiply(weights, by_row(queries.straight), sums, count, k_.head_size, rows_, Result::add);
   }
 
   // Writes sums_t, times `scale`, to the current tile's part of `all`. It spoils q's tile.
@@ -119,8 +162,7 @@ class AttentionTask {
   // scores [count, queries] for the keys from `first` on: -infinity where a key is hidden.
   void compute_scores(int64_t first, int64_t count, Tile scores) const {
     if (k_.bias) load_bias(first, count, scores);
-    multiply(by_row(tiles_.k).from(first), by_query(tiles_.q_t), scores, count, rows_, k_.head_size,
-             k_.bias ? Result::add : Result::overwrite);
+    compare(tiles_.k, first, count, q_, scores, k_.bias ? Result::add : Result::overwrite);
     for (int64_t key = std::max({first, position_ + 1, prefix_}); key < first + count; ++key) {
       std::fill_n(scores.at(key - first), std::min(key - position_, rows_), -infinity);
     }
@@ -146,6 +188,8 @@ class AttentionTask {
 
   const kernels::Attention& k_;
   const AttentionTiles tiles_;
+  const Queries q_{tiles_.q, tiles_.q_t, k_.scale};
+  std::optional<amx::HeadProducts> amx_;
   const int64_t key_head_;
   const int64_t reach_ = k_.reach();
   int64_t first_query_ = 0;
@@ -165,8 +209,8 @@ class AttentionTask {
 
 class ForwardTask : AttentionTask {
  public:
-  ForwardTask(const kernels::Attention& k, const AttentionTiles& tiles, int64_t task)
-      : AttentionTask(k, tiles, task) {}
+  ForwardTask(const kernels::Attention& k, const Team& team, int64_t task, int thread)
+      : AttentionTask(k, AttentionTiles::Pass::forward, team, task, thread) {}
 
   void run() {
     each_query_tile([&] { attend(); });
@@ -186,8 +230,7 @@ class ForwardTask : AttentionTask {
     prefetch_next_tile(k_.out);
     std::fill(sums.at(0), sums.at(k_.head_size), 0.0f);
     for (int64_t first = 0; first < visible_; first += tile_keys) {
-      multiply(by_row(tiles_.v).from(first).transposed(), scores.from(first), sums, k_.head_size,
-               rows_, std::min(tile_keys, visible_ - first), Result::add);
+      gather(tiles_.v, first, std::min(tile_keys, visible_ - first), scores.from(first));
     }
     for (int64_t query = 0; query < rows_; query += lanes) {
       const Floats total = hn::LoadU(f32s, totals + query);
@@ -222,10 +265,8 @@ class ForwardTask : AttentionTask {
 };
 
 inline void run(const kernels::Attention& k, const Team& team) {
-  team.each_task(k.sequences() * k.key_heads(), [&](int64_t task, int thread) {
-    ForwardTask(k, AttentionTiles(k, AttentionTiles::Pass::forward, team.floats(), thread), task)
-        .run();
-  });
+  team.each_task(k.sequences() * k.key_heads(),
+                 [&](int64_t task, int thread) { ForwardTask(k, team, task, thread).run(); });
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

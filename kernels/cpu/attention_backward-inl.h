@@ -11,8 +11,8 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 // row that it adds to, so it needs no atomics.
 class BackwardTask : AttentionTask {
  public:
-  BackwardTask(const kernels::AttentionBackward& k, const AttentionTiles& tiles, int64_t task)
-      : AttentionTask(k.forward, tiles, task), grads_(k) {}
+  BackwardTask(const kernels::AttentionBackward& k, const Team& team, int64_t task, int thread)
+      : AttentionTask(k.forward, AttentionTiles::Pass::backward, team, task, thread), grads_(k) {}
 
   void run() {
     std::fill_n(tiles_.grad_k, keys_ * tiles_.pitch, 0.0f);
@@ -34,11 +34,11 @@ class BackwardTask : AttentionTask {
 
  private:
   void begin_queries() {
-    load_both_ways(query_part(grads_.grad_out), tiles_.grad_out, tiles_.grad_out_t, 1);
+    load_queries(grads_.grad_out, grad_out_);
     std::fill_n(tiles_.sums_t, k_.head_size * tile_queries, 0.0f);
-    const Tensor outputs = query_part(k_.out);
+    const Tensor outputs = query_part(k_.out), grad_outputs = query_part(grads_.grad_out);
     for (int64_t i = 0; i < rows_; ++i) {
-      const Row out(outputs, i), grad_out(by_row(tiles_.grad_out).at(i));
+      const Row out(outputs, i), grad_out(grad_outputs, i);
       dots_[i] =
           sum_over(0, k_.head_size, [&](Columns at) LOOP_BODY { return out[at] * grad_out[at]; });
       // A query that sees no key has only scores of -infinity, and they must not become NaN.
@@ -51,8 +51,7 @@ class BackwardTask : AttentionTask {
     const Tile scores = by_query(tiles_.scores);
     const Tile grad_scores = by_query(tiles_.grad_scores);
     compute_scores(first, count, scores);
-    multiply(by_row(tiles_.v).from(first), by_query(tiles_.grad_out_t), grad_scores, count, rows_,
-             k_.head_size, Result::overwrite);
+    compare(tiles_.v, first, count, grad_out_, grad_scores, Result::overwrite);
     for (int64_t query = 0; query < rows_; query += lanes) {
       const Floats shift = hn::LoadU(f32s, shifts_ + query);
       const Floats dot = hn::LoadU(f32s, dots_ + query);
@@ -63,12 +62,9 @@ class BackwardTask : AttentionTask {
         hn::StoreU(probability * hn::MulSub(grad, keep, dot), f32s, grad_scores.at(j, query));
       });
     }
-    multiply(scores, by_row(tiles_.grad_out), by_row(tiles_.grad_v).from(first), count,
-             k_.head_size, rows_, Result::add);
-    multiply(grad_scores, by_row(tiles_.q), by_row(tiles_.grad_k).from(first), count, k_.head_size,
-             rows_, Result::add);
-    multiply(by_row(tiles_.k).from(first).transposed(), grad_scores, by_query(tiles_.sums_t),
-             k_.head_size, rows_, count, Result::add);
+    scatter(scores, count, grad_out_, by_row(tiles_.grad_v).from(first));
+    scatter(grad_scores, count, q_, by_row(tiles_.grad_k).from(first));
+    gather(tiles_.k, first, count, grad_scores);
     if (k_.bias) add_to_bias(first, count);
   }
 
@@ -94,15 +90,14 @@ class BackwardTask : AttentionTask {
   }
 
   const kernels::AttentionBackward& grads_;
+  const Queries grad_out_{tiles_.grad_out, tiles_.grad_out_t, 1};
   float shifts_[tile_queries] = {};
   float dots_[tile_queries] = {};
 };
 
 inline void run(const kernels::AttentionBackward& k, const Team& team) {
-  team.each_task(k.forward.sequences() * k.forward.key_heads(), [&](int64_t task, int thread) {
-    const AttentionTiles tiles(k.forward, AttentionTiles::Pass::backward, team.floats(), thread);
-    BackwardTask(k, tiles, task).run();
-  });
+  team.each_task(k.forward.sequences() * k.forward.key_heads(),
+                 [&](int64_t task, int thread) { BackwardTask(k, team, task, thread).run(); });
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/onednn.h"
@@ -46,7 +47,7 @@ struct CheckIndices {
   void operator()(const auto&) const {}
 };
 
-// By default oneDNN gets the bf16 products, where the CPU has instructions for them.
+// By default oneDNN gets the bf16 products, where the CPU has instructions for them but no AMX.
 enum class UseOneDnn { never, bf16, always };
 
 UseOneDnn read_setting() {
@@ -66,7 +67,9 @@ class Cpu final : public Device {
   DeviceInfo info() const override {
     return {.kind = DeviceKind::cpu,
             .name = "CPU",
-            .model = vector_instructions() + (native_bf16_ ? " with bf16" : ""),
+            .model = vector_instructions() + (amx_           ? " with AMX"
+                                              : native_bf16_ ? " with bf16"
+                                                             : ""),
             .fastest_precision = native_bf16_ ? DType::bf16 : DType::f32};
   }
 
@@ -127,7 +130,7 @@ class Cpu final : public Device {
 
  private:
   bool goes_to_onednn(const kernels::Matmul& product) const {
-    const bool native = product.a.dtype == DType::bf16 && native_bf16_;
+    const bool native = product.a.dtype == DType::bf16 && native_bf16_ && !amx_;
     const bool asked = product.a.dtype == DType::f32 && use_onednn_ == UseOneDnn::always;
     return (native || asked) && OneDnn::suits(product.item(0));
   }
@@ -136,12 +139,14 @@ class Cpu final : public Device {
     const int64_t bytes = cpu_workspace_bytes(kernel, threads_);
     if (bytes > workspace_bytes_)
       throw RunError("CPU: a kernel is larger than it was prepared for");
-    return {threads_, std::span(static_cast<std::byte*>(workspace_.get()), bytes)};
+    return {threads_, std::span(static_cast<std::byte*>(workspace_.get()), bytes), amx_};
   }
 
   int threads_;
   UseOneDnn use_onednn_ = read_setting();
   bool native_bf16_ = use_onednn_ != UseOneDnn::never && has_native_bf16();
+  bool amx_ = native_bf16_ && use_onednn_ == UseOneDnn::bf16 &&
+              vector_instructions() == "AVX-512" && amx::is_available();
   OneDnn onednn_;
   int64_t unallocated_ = available_memory();
   Buffer workspace_;

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
 
@@ -191,6 +192,7 @@ class Product {
 };
 
 inline void run(const kernels::Matmul& k, const Team& team) {
+  if (team.uses_amx_for(k.a.dtype)) return amx::multiply(k, team);
   for (int64_t i = 0; i < k.batch; ++i) Product(k.item(i), team).run();
 }
 

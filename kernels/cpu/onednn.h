@@ -15,8 +15,6 @@ bool has_native_bf16();
 // Products through oneDNN's matmul primitive, in bf16 or fp32.
 class OneDnn {
  public:
-  static constexpr int64_t scratchpad_floats_per_thread = 1 << 20;
-
   OneDnn();
   ~OneDnn();
 

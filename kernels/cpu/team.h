@@ -18,9 +18,11 @@ class Team {
   // Enough elements to be worth waking a thread for.
   static constexpr int64_t grain = 1 << 15;
 
-  Team(int threads, std::span<std::byte> workspace) : threads_(threads), workspace_(workspace) {}
+  Team(int threads, std::span<std::byte> workspace, bool has_amx)
+      : threads_(threads), workspace_(workspace), has_amx_(has_amx) {}
 
   int threads() const { return threads_; }
+  bool uses_amx_for(DType dtype) const { return has_amx_ && dtype == DType::bf16; }
   std::span<std::byte> workspace() const { return workspace_; }
   float* floats() const { return reinterpret_cast<float*>(workspace_.data()); }
 
@@ -52,6 +54,7 @@ class Team {
 
   int threads_;
   std::span<std::byte> workspace_;
+  bool has_amx_;
 };
 
 }  // namespace lockstep::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cpu/onednn.h"
 #include "kernels/device.h"
 
 namespace lockstep {
@@ -30,7 +29,7 @@ AttentionTiles::AttentionTiles(const kernels::Attention& attention, Pass pass, f
                                int thread)
     : pitch(round_up(attention.head_size, 32)) {
   const bool backward = pass == Pass::backward;
-  const int64_t all_keys = attention.longest_key * pitch;
+  const int64_t all_keys = round_up(attention.longest_key, 32) * pitch;
   const int64_t tile = queries * pitch;
   const std::pair<float**, int64_t> parts[] = {
       {&k, all_keys},
@@ -56,8 +55,7 @@ struct FloatsNeeded {
   int threads;
 
   int64_t operator()(const kernels::Matmul& k) const {
-    return std::max(MatmulBlocks(k, threads).floats,
-                    threads * OneDnn::scratchpad_floats_per_thread);
+    return std::max(MatmulBlocks(k, threads).floats, threads * product_floats_per_thread);
   }
   int64_t operator()(const kernels::ColumnSum& k) const {
     return RowGroups(k.x.rows, k.x.cols).count * k.x.cols;

@@ -16,6 +16,9 @@ struct RowGroups {
   int64_t first(int64_t group) const { return group * rows / count; }
 };
 
+// For oneDNN's scratchpad, or for the blocks of a product on AMX.
+inline constexpr int64_t product_floats_per_thread = 1 << 20;
+
 // The fp32 blocks of a matrix product.
 struct MatmulBlocks {
   // The most that a block has. Rows and columns are multiples of every CPU's register tile.

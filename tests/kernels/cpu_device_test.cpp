@@ -63,35 +63,55 @@ TEST(CpuMatmul, OneDnnInFp32) { check_large_products(*open_with_onednn("always",
 
 TEST(CpuMatmul, OneDnnInBf16) {
   if (!cpu::has_native_bf16()) GTEST_SKIP() << "this CPU has no bf16 instructions";
-  const auto device = open_with_onednn("bf16", 2);
+  const auto device = open_with_onednn("always", 2);
   EXPECT_EQ(device->info().fastest_precision, DType::bf16);
   check_large_products(*device, DType::bf16);
+}
+
+bool uses_amx() { return open_cpu(1)->info().model.ends_with("AMX"); }
+
+TEST(CpuMatmul, Amx) {
+  if (!uses_amx()) GTEST_SKIP() << "this CPU has no AMX";
+  check_large_products(*open_cpu(3), DType::bf16);
+  // One thread takes the largest blocks, and these have several on each side.
+  const auto device = open_cpu(1);
+  Rig rig(*device);
+  for (const Matmul& product : training_products(rig, DType::bf16, {545, 800, 1030})) {
+    rig.check(product);
+  }
+}
+
+// The types that Lockstep's own kernels multiply here.
+std::vector<DType> own_types() {
+  return uses_amx() ? std::vector{DType::f32, DType::bf16} : std::vector{DType::f32};
 }
 
 TEST(CpuMatmul, ARowsBitsDoNotDependOnTheOtherRows) {
   const auto device = open_cpu(2);
   Rig rig(*device);
-  Matmul product = training_products(rig, DType::f32, {41, 900, 70}).front();
-  prepare_and_run(*device, product);
-  const std::vector<double> in_the_batch = rig.values(product.out.slice_rows(17, 1));
-  product.a = product.a.slice_rows(17, 1);
-  product.out = rig.output(DType::f32, 1, 70);
-  device->run(product);
-  EXPECT_EQ(rig.values(product.out), in_the_batch);
+  for (const DType dtype : own_types()) {
+    Matmul product = training_products(rig, dtype, {41, 900, 70}).front();
+    prepare_and_run(*device, product);
+    const std::vector<double> in_the_batch = rig.values(product.out.slice_rows(17, 1));
+    product.a = product.a.slice_rows(17, 1);
+    product.out = rig.output(dtype, 1, 70);
+    device->run(product);
+    EXPECT_EQ(rig.values(product.out), in_the_batch);
+  }
 }
 
 TEST(Cpu, BitsDoNotDependOnTheThreadCount) {
-  const auto results_on = [](int threads) {
-    const auto device = open_with_onednn("never", threads);
+  const auto results_on = [](int threads, DType dtype) {
+    const auto device = open_cpu(threads);
     Rig rig(*device);
     std::vector<std::vector<double>> results;
     const auto record = [&](const Kernel& kernel, const Tensor& out) {
       prepare_and_run(*device, kernel);
       results.push_back(rig.values(out));
     };
-    for (const Matmul& k : training_products(rig, DType::f32, {450, 70, 410})) record(k, k.out);
+    for (const Matmul& k : training_products(rig, dtype, {450, 70, 410})) record(k, k.out);
     const auto attention =
-        make_attention(rig, DType::f32, {.queries = {40, 9, 70}, .heads = 4, .key_heads = 2});
+        make_attention(rig, dtype, {.queries = {40, 9, 70}, .heads = 4, .key_heads = 2});
     record(attention.forward, attention.forward.out);
     record(attention, attention.grad_k);
     const Tensor x = rig.normal(DType::f32, 3000, 50);
@@ -101,7 +121,7 @@ TEST(Cpu, BitsDoNotDependOnTheThreadCount) {
     record(sum, sum.total);
     return results;
   };
-  EXPECT_TRUE(results_on(1) == results_on(5));
+  for (const DType dtype : own_types()) EXPECT_TRUE(results_on(1, dtype) == results_on(5, dtype));
 }
 
 TEST(Cpu, RefusesWhatWouldCorruptMemory) {
