@@ -13,10 +13,19 @@ enum class ExitCode { done = 0, bad_input = 2, failure = 3, stopped = 75 };
 // A failure with a message for the user. Messages read "FILE: PLACE: cause", on one line.
 class Error : public std::runtime_error {
  public:
-  Error(ExitCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ExitCode code, std::string message)
+      : std::runtime_error(on_one_line(std::move(message))), code_(code) {}
   ExitCode code() const { return code_; }
 
  private:
+  // A message may quote a file's text, whose control characters must not reach the terminal.
+  static std::string on_one_line(std::string message) {
+    for (char& byte : message) {
+      if (static_cast<unsigned char>(byte) < ' ') byte = ' ';
+    }
+    return message;
+  }
+
   ExitCode code_;
 };
 

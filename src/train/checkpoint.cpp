@@ -1,5 +1,7 @@
 #include "train/checkpoint.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -31,6 +33,17 @@ std::string seal_for(std::string_view text) {
                      Digest().add_bytes(text.data(), text.size()).hex());
 }
 
+void check_shape(const Manifest::Entry& entry, const fs::path& file) {
+  int64_t room = int64_t{1} << 40;  // values, far beyond any real tensor
+  for (const int64_t size : entry.shape) {
+    if (size < 1 || size > room) {
+      throw InputError("{}: {}: the shape [{}] is impossible", file.string(), entry.name,
+                       fmt::join(entry.shape, ", "));
+    }
+    room /= size;
+  }
+}
+
 Manifest read_manifest(const fs::path& file) {
   const std::string text = read_file(file, int64_t{1} << 30);
   const size_t seal_size = seal_for("").size();
@@ -46,6 +59,7 @@ Manifest read_manifest(const fs::path& file) {
   try {
     auto manifest = json.get<Manifest>();
     if (json.contains("lora")) manifest.lora = json["lora"].get<Manifest::Adaptation>();
+    for (const Manifest::Entry& entry : manifest.parameters) check_shape(entry, file);
     return manifest;
   } catch (const Json::exception& error) {
     throw InputError("{}: {}", file.string(), error.what());

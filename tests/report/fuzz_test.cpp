@@ -74,6 +74,26 @@ TEST_F(RunFiles, ConfigsSurviveFuzzing) {
   }
 }
 
+TEST_F(RunFiles, ControlCharactersStayOutOfMessages) {
+  write_quickly("saved/config.json", R"({"model_type":"x\n\u001by"})");
+  const std::string message = error_of([] {
+    ModelConfig read = ModelConfig::load("saved");
+    ConfigReader reader(read, std::nullopt, HeadKind::words);
+    make_model(reader);
+  });
+  EXPECT_TRUE(message.starts_with("saved/config.json: model_type: x  y is not")) << message;
+}
+
+TEST_F(RunFiles, AManifestsShapesMustBePossible) {
+  Manifest manifest = Checkpoint("saved").manifest();
+  for (const int64_t rows : {int64_t{-1}, int64_t{1} << 62}) {
+    manifest.parameters.front().shape = {rows, 4};
+    manifest.save("saved");
+    const std::string message = error_of([] { Checkpoint("saved").manifest(); });
+    EXPECT_TRUE(message.ends_with(fmt::format("the shape [{}, 4] is impossible", rows))) << message;
+  }
+}
+
 // Its checksum would stop all damage, so each copy gets the right one.
 TEST_F(RunFiles, ManifestsSurviveFuzzing) {
   std::string sound = read_file("saved/checkpoint.json");

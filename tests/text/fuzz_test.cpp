@@ -1,4 +1,4 @@
-// Every file that a tokenizer may come from. test_families.py fuzzes SentencePiece models.
+// Every file that a tokenizer may come from. test_tokenizer_families.py fuzzes SentencePiece's.
 #include "core/log.h"
 #include "tests/io/mutations.h"
 #include "text/chat_layout.h"
