@@ -36,11 +36,11 @@ std::string seal_for(std::string_view text) {
 void check_shape(const Manifest::Entry& entry, const fs::path& file) {
   int64_t room = int64_t{1} << 40;  // values, far beyond any real tensor
   for (const int64_t size : entry.shape) {
-    if (size < 1 || size > room) {
+    if (size < 0 || size > room) {
       throw InputError("{}: {}: the shape [{}] is impossible", file.string(), entry.name,
                        fmt::join(entry.shape, ", "));
     }
-    room /= size;
+    room /= std::max<int64_t>(size, 1);
   }
 }
 
