@@ -77,10 +77,12 @@ int run_job(char** argv, const std::function<ExitCode(World&)>& body) {
   const ExitCode code = run_body(world, argv, body);
   std::fflush(stdout);
   stop::listen();  // Open MPI 5 sends TERM as soon as the first rank has left with a non-zero code
-  world.close();
+  world.barrier();
+  // The launcher may kill a rank that is still in MPI_Finalize, which is then no news.
   stop_reporting_fatal_events();
   watchdog::finish();
   exit_at_the_latest(code);
+  world.close();
   return static_cast<int>(code);
 }
 

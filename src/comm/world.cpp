@@ -57,11 +57,7 @@ World::World() : host_(host_name()) {
   MPI_Comm_free(&node);
 }
 
-void World::close() {
-  barrier();
-  const progress::Waiting waiting("MPI_Finalize");
-  MPI_Finalize();
-}
+void World::close() { MPI_Finalize(); }
 
 void World::barrier() {
   MPI_Request request{};
