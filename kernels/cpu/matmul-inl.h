@@ -43,9 +43,8 @@ class Product {
   static constexpr int64_t task_rows = 48;
   static constexpr int64_t a_pitch = MatmulBlocks::a_pitch;
 
-  // The first of the fewest even shares of `left` that are at most `most`.
   static int64_t next_share(int64_t left, int64_t most, int64_t multiple) {
-    return std::min(left, round_up(ceil_div(left, ceil_div(left, most)), multiple));
+    return std::min(left, even_share(left, most, multiple));
   }
 
   // Widens the transpose of a strip of rows into `to`, and meanwhile asks for the next strip.
@@ -192,8 +191,10 @@ class Product {
 };
 
 inline void run(const kernels::Matmul& k, const Team& team) {
-  if (team.uses_amx_for(k.a.dtype)) return amx::multiply(k, team);
-  for (int64_t i = 0; i < k.batch; ++i) Product(k.item(i), team).run();
+  for (int64_t i = 0; i < k.batch; ++i) {
+    const kernels::Matmul item = k.item(i);
+    team.uses_amx_for(k.a.dtype) ? amx::multiply(item, team) : Product(item, team).run();
+  }
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

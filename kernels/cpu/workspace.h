@@ -19,6 +19,11 @@ struct RowGroups {
 // For oneDNN's scratchpad, or for the blocks of a product on AMX.
 inline constexpr int64_t product_floats_per_thread = 1 << 20;
 
+// The size of the fewest even shares of `total` that are at most `most`. All three are positive.
+inline int64_t even_share(int64_t total, int64_t most, int64_t multiple) {
+  return round_up(ceil_div(total, ceil_div(total, most)), multiple);
+}
+
 // The fp32 blocks of a matrix product.
 struct MatmulBlocks {
   // The most that a block has. Rows and columns are multiples of every CPU's register tile.

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "core/error.h"
+
 namespace lockstep {
 namespace {
 
@@ -93,10 +95,7 @@ std::string on_one_line(std::string_view bytes) {
 
 std::string excerpt(std::string_view text) {
   constexpr size_t most_bytes = 60;
-  std::string shown = valid_utf8(text.substr(0, most_bytes));
-  for (char& byte : shown) {
-    if (static_cast<uint8_t>(byte) < ' ') byte = ' ';
-  }
+  const std::string shown = without_controls(valid_utf8(text.substr(0, most_bytes)));
   return "'" + shown + (text.size() > most_bytes ? "...'" : "'");
 }
 

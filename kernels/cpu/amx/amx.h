@@ -12,8 +12,8 @@ namespace lockstep::cpu::amx {
 // Whether the CPU has them, and the system lets this process use them. Nothing below works without.
 bool is_available();
 
-// An element's terms are added in an order that depends on the depth alone. Its bits do not change
-// with the threads, or with the other rows in the batch.
+// One item of a batch. An element's terms are added in an order that depends on the depth alone, so
+// its bits do not change with the threads, or with the other rows.
 void multiply(const kernels::Matmul& product, const Team& team);
 
 // Attention's three forms of product, on one thread. They work in the room of AttentionTiles, where

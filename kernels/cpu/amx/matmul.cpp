@@ -50,9 +50,8 @@ Tensor block_of(const Tensor& all, Range rows, Range cols) {
   return all.slice_rows(rows.first, rows.count).slice_cols(cols.first, cols.count);
 }
 
-// The size of the fewest even shares of `total` that are at most `most`.
-int64_t even_share(int64_t total, int64_t most) {
-  return total == 0 ? side : round_up(ceil_div(total, ceil_div(total, most)), side);
+int64_t block_size(int64_t total, int64_t most) {
+  return total == 0 ? side : even_share(total, most, side);
 }
 
 AMX_CODE inline __m512 load_floats(const Tensor& from, int64_t at, __mmask16 present) {
@@ -68,8 +67,8 @@ class Product {
   Product(const kernels::Matmul& k, const Team& team) : k_(k), team_(team) {
     const bool is_deep = k.depth() > shallow.terms;
     const Sizes most = is_deep ? deep : shallow;
-    sizes_ = {even_share(k.out.rows, most.rows), even_share(k.out.cols, most.cols),
-              even_share(k.depth(), most.terms)};
+    sizes_ = {block_size(k.out.rows, most.rows), block_size(k.out.cols, most.cols),
+              block_size(k.depth(), most.terms)};
     while (tasks() < 2 * int64_t{team.threads()} && std::max(sizes_.rows, sizes_.cols) > 128) {
       int64_t& longer = sizes_.rows > sizes_.cols ? sizes_.rows : sizes_.cols;
       longer = round_up(longer / 2, side);
@@ -177,8 +176,6 @@ class Product {
 
 }  // namespace
 
-void multiply(const kernels::Matmul& product, const Team& team) {
-  for (int64_t i = 0; i < product.batch; ++i) Product(product.item(i), team).run();
-}
+void multiply(const kernels::Matmul& product, const Team& team) { Product(product, team).run(); }
 
 }  // namespace lockstep::cpu::amx
