@@ -54,19 +54,23 @@ struct KeyStream {
   }
 };
 
-// The first of the rows that this thread's team owns.
+// Where, among a block's rows, those of this thread's warp and team begin. Made by the whole warp.
 template <class S>
-__device__ __forceinline__ int first_of_team(const Place& place) {
-  if constexpr (S::team_rows == S::block_rows) return place.first;
-  return place.first + warp_index() / (S::team_rows / S::warp_rows) * S::team_rows;
-}
+struct OwnRows {
+  int of_warp = uniform_warp_index() * S::warp_rows;
+  int of_team = S::team_rows == S::block_rows ? 0 : of_warp / S::team_rows * S::team_rows;
 
-// A team skips the keys that none of its queries sees, and all if it has no queries.
+  // A team skips the keys that none of its queries sees, and all if it has no queries.
+  __device__ __forceinline__ int keys_seen(const Place& place) const {
+    const int first = place.first + of_team;
+    return first < place.queries ? place.keys_seen_by(first + S::team_rows - 1) : 0;
+  }
+};
+
+// A team's queries, which every product of its loop reads. A warpgroup leaves them in shared
+// memory: ptxas before 13.1 reuses the registers of a wgmma operand that was loaded before a loop.
 template <class S>
-__device__ __forceinline__ int keys_seen_by_team(const Place& place) {
-  const int first = first_of_team<S>(place);
-  return first < place.queries ? place.keys_seen_by(first + S::team_rows - 1) : 0;
-}
+using OwnQueries = std::conditional_t<S::grouped, Tile<S>, Fragments<S, S::size>>;
 
 // Turns a warp's dot products of queries and keys into scores, short of the factor p.scale, which
 // is free inside the exponential. Only tiles on an edge pay for a mask.

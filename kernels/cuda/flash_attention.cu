@@ -22,8 +22,9 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const Place place = Place::of_queries(p, blockIdx.x, S::block_rows);
   if (place.first >= place.queries) return;
   const int key_head = place.head / p.group;
-  const int first_query = place.first + warp_index() * S::warp_rows;
-  const int keys_seen = keys_seen_by_team<S>(place);
+  const OwnRows<S> own;
+  const int first_query = place.first + own.of_warp;
+  const int keys_seen = own.keys_seen(place);
   const float scale = p.scale * log2_e;
 
   const Tile<S> queries{warpgroup::aligned_shared()};
@@ -39,8 +40,7 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   }
   finish_loading<S>();
 
-  const Tile<S> own = queries.from_row(warp_index() * S::warp_rows);
-  const Fragments<S, S::size> q(own);
+  const OwnQueries<S> q(queries.from_row(own.of_team));
   Accumulator<S, S::size> out{};
   RunningSoftmax softmax[S::thread_rows];
   for (int first = 0; first < stream.end(place); first += step_keys) {
@@ -80,7 +80,8 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const auto share = [&](int r) {
     return softmax[r].sum == 0 ? 0 : p.dropout.keep_scale * fast_reciprocal(softmax[r].sum);
   };
-  own.store(out, share, {p.out, place.head, place.query_offset, place.queries, first_query});
+  queries.from_row(own.of_warp)
+      .store(out, share, {p.out, place.head, place.query_offset, place.queries, first_query});
 }
 
 template <class S>

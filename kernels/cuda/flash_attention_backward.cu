@@ -55,8 +55,9 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
   const Place place = Place::of_queries(p, blockIdx.x, S::block_rows);
   if (place.first >= place.queries) return;
   const int key_head = place.head / p.group;
-  const int first_query = place.first + warp_index() * S::warp_rows;
-  const int keys_seen = keys_seen_by_team<S>(place);
+  const OwnRows<S> own;
+  const int first_query = place.first + own.of_warp;
+  const int keys_seen = own.keys_seen(place);
   const float scale = p.scale * log2_e;
   const auto own_rows = [&](const Tensor& of, int first) {
     return HeadRows<S>(of, place.head, place.query_offset, place.queries, first);
@@ -72,10 +73,8 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
   leave_records<S>(records, p, place, first_query);
   finish_loading<S>();
 
-  const Tile<S> own = queries.from_row(warp_index() * S::warp_rows);
-  const Fragments<S, S::size> q(own);
-  const std::conditional_t<S::grouped && S::size == 64, Fragments<S, S::size>, Tile<S>> grad_out(
-      own.from_row(S::block_rows));
+  const OwnQueries<S> q(queries.from_row(own.of_team));
+  const Tile<S> grad_out = queries.from_row(S::block_rows + own.of_team);
   Accumulator<S, S::size> grad_q{};
   for (int loaded = 0; loaded < stream.end(place); loaded += stream_rows<S>) {
     stream.start_loading(p, place, key_head, loaded + stream_rows<S>);
@@ -113,8 +112,9 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
     finish_loading<S>();
   }
   if (first_query >= place.queries) return;
-  own.store(
-      grad_q, [&](int) { return p.scale; }, own_rows(p.grad_q, first_query));
+  queries.from_row(own.of_warp)
+      .store(
+          grad_q, [&](int) { return p.scale; }, own_rows(p.grad_q, first_query));
 }
 
 // Queries of one head, as the kernel that owns keys has them in shared memory.
@@ -151,7 +151,7 @@ template <class S>
 struct OwnKeys {
   using Scores = Accumulator<S, step_rows<S>>;
   int first;
-  std::conditional_t<S::grouped && S::size == 64, Fragments<S, S::size>, Tile<S>> k, v;
+  Tile<S> k, v;  // the team's
   Accumulator<S, S::size> grad_k{}, grad_v{};
 
   __device__ __forceinline__ OwnKeys(int first_key, const Tile<S>& keys, const Tile<S>& values)
@@ -272,9 +272,10 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
   if (head < end_head) buffer(0).start_loading(p, place, head, start);
   finish_loading<S>();
 
-  const int skip = warp_index() * S::warp_rows;
-  OwnKeys<S> own(place.first + skip, keys.from_row(skip), values.from_row(skip));
-  const int team_first = first_of_team<S>(place);
+  const OwnRows<S> skip;
+  OwnKeys<S> own(place.first + skip.of_warp, keys.from_row(skip.of_team),
+                 values.from_row(skip.of_team));
+  const int team_first = place.first + skip.of_team;
   for (int loaded = start, current = 0; head < end_head; current ^= 1) {
     const bool head_ends = loaded + rows >= place.queries;
     const int next_head = head_ends ? head + 1 : head, next = head_ends ? start : loaded + rows;
@@ -290,10 +291,12 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
     loaded = next;
   }
   if (own.first >= place.keys) return;
-  keys.from_row(skip).template store<paired>(
-      own.grad_k, [&](int) { return p.scale; }, own_rows(p.grad_k, own.first));
-  values.from_row(skip).template store<paired>(
-      own.grad_v, [&](int) { return p.dropout.keep_scale; }, own_rows(p.grad_v, own.first));
+  keys.from_row(skip.of_warp)
+      .template store<paired>(
+          own.grad_k, [&](int) { return p.scale; }, own_rows(p.grad_k, own.first));
+  values.from_row(skip.of_warp)
+      .template store<paired>(
+          own.grad_v, [&](int) { return p.dropout.keep_scale; }, own_rows(p.grad_v, own.first));
 }
 
 template <class S>

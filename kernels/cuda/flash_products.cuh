@@ -34,17 +34,8 @@ __device__ __forceinline__ void pin(Accumulator<S, columns>& values) {
   for_each_row<S>([&](int r) { values.in_row(r, [](float& x, int) { warpgroup::pin(x); }); });
 }
 
-// A warpgroup's a, as its instruction takes it. `own` starts at this warp's rows.
-template <class S>
-__device__ __forceinline__ uint64_t operand(const Tile<S>& own, int k) {
-  return own.from_row(-(warp_index() % 4) * S::warp_rows).described(k);
-}
-template <class S, int columns>
-__device__ __forceinline__ const auto& operand(const Fragments<S, columns>& own, int k) {
-  return own.registers[0][k];
-}
-
-// dots = own * other^T, for the first `rows` of other. `own` is a Tile or Fragments.
+// dots = own * other^T, for the first `rows` of other. `own` is the team's Tile, or a lone warp's
+// Fragments.
 template <int rows, class S, class Own>
 __device__ __forceinline__ void start_dot_rows(Accumulator<S, rows>& dots, const Own& own,
                                                const Tile<S>& other) {
@@ -52,10 +43,10 @@ __device__ __forceinline__ void start_dot_rows(Accumulator<S, rows>& dots, const
     static_assert(rows == 64);
     using T = typename S::T;
     warpgroup::open_batch();
-    warpgroup::multiply<T, false, false>(dots.tiles[0], operand(own, 0), other.described(0));
+    warpgroup::multiply<T, false, false>(dots.tiles[0], own.described(0), other.described(0));
 #pragma unroll
     for (int k = 1; k < S::size / 16; ++k) {
-      warpgroup::multiply<T, true, false>(dots.tiles[0], operand(own, k), other.described(k));
+      warpgroup::multiply<T, true, false>(dots.tiles[0], own.described(k), other.described(k));
     }
     warpgroup::close_batch();
   } else {
@@ -83,7 +74,7 @@ __device__ __forceinline__ void start_weighted_rows(Accumulator<S, S::size>& tot
 #pragma unroll
       for (int panel = 0; panel < S::size / 64; ++panel) {
         warpgroup::multiply<typename S::T, true, true>(total.tiles[0] + 8 * panel,
-                                                       operand(rounded, k),
+                                                       rounded.registers[0][k],
                                                        other.from_row(16 * k).described(4 * panel));
       }
     });

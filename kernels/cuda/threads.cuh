@@ -29,6 +29,11 @@ __device__ __forceinline__ int thread_index() { return static_cast<int>(threadId
 __device__ __forceinline__ int block_threads() { return static_cast<int>(blockDim.x); }
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 __device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
+// By the whole warp. After a shuffle the compiler knows that all lanes hold one value, and keeps
+// what follows from it in the warp's uniform registers.
+__device__ __forceinline__ int uniform_warp_index() {
+  return __shfl_sync(0xffffffff, warp_index(), 0);
+}
 __device__ __forceinline__ int64_t block_index() { return blockIdx.x; }
 __device__ __forceinline__ int64_t grid_blocks() { return gridDim.x; }
 __device__ __forceinline__ int64_t grid_thread() {

@@ -73,7 +73,7 @@ __device__ __forceinline__ void multiply(float (*c)[4], const uint32_t (&a)[4], 
                  "r"(a[3]), "l"(b), "n"(int{adds}), "n"(int{b_by_rows}))
 }
 
-// The same with a's rows in shared memory, which is slower.
+// The same with a's rows in shared memory, as they must be if a loop reads them more than once.
 template <class T, bool adds, bool b_by_rows>
 __device__ __forceinline__ void multiply(float (*c)[4], uint64_t a, uint64_t b) {
   LOCKSTEP_WGMMA("%32, %33, %34, 1, 1, 0, %35", "l"(a), "l"(b), "n"(int{adds}), "n"(int{b_by_rows}))

@@ -40,14 +40,21 @@ inline void __syncwarp(unsigned mask = 0xffffffff,
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lane_mask,
-                  lockstep::sim::Site site = lockstep::sim::Site::here()) {
+T __shfl_sync(unsigned mask, T value, int lane,
+              lockstep::sim::Site site = lockstep::sim::Site::here()) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8);
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  bits = lockstep::sim::ptx::shfl_sync_bfly(mask, bits, lane_mask, site);
+  bits = lockstep::sim::ptx::shfl_sync_idx(mask, bits, lane, site);
   std::memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask,
+                  lockstep::sim::Site site = lockstep::sim::Site::here()) {
+  const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  return __shfl_sync(mask, value, static_cast<int>(thread) ^ lane_mask, site);
 }
 
 // CUDA's own, which the C library lacks.

@@ -34,14 +34,14 @@ float flush_to_zero(float x) { return std::fabs(x) < FLT_MIN ? std::copysign(0.0
 
 struct Shuffle {
   uint64_t value;
-  int lane_mask;
+  int source_lane;
   uint64_t result;
 };
 
 void shuffle(const Operands& lanes) {
   for (int lane = 0; lane < warp_size; ++lane) {
     auto& own = *static_cast<Shuffle*>(lanes[lane]);
-    own.result = static_cast<Shuffle*>(lanes[lane ^ (own.lane_mask & 31)])->value;
+    own.result = static_cast<Shuffle*>(lanes[own.source_lane & 31])->value;
   }
 }
 
@@ -131,9 +131,9 @@ void bar_warp_sync(uint32_t member_mask, Site site) {
   meet_warp([](const Operands&) {}, nullptr, site);
 }
 
-uint64_t shfl_sync_bfly(uint32_t member_mask, uint64_t value, int lane_mask, Site site) {
+uint64_t shfl_sync_idx(uint32_t member_mask, uint64_t value, int lane, Site site) {
   require_whole_warp(member_mask);
-  Shuffle own{value, lane_mask};
+  Shuffle own{value, lane};
   meet_warp(shuffle, &own, site);
   return own.result;
 }

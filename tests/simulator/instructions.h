@@ -19,7 +19,7 @@ float ex2_approx_ftz(float x);
 float rcp_approx_ftz(float x);
 
 void bar_warp_sync(uint32_t member_mask, Site site);
-uint64_t shfl_sync_bfly(uint32_t member_mask, uint64_t value, int lane_mask, Site site);
+uint64_t shfl_sync_idx(uint32_t member_mask, uint64_t value, int lane, Site site);
 
 // mma.sync.aligned.m16n8k16.row.col.f32.TYPE.TYPE.f32, with d = c.
 void mma_m16n8k16(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, DType type, Site site);
