@@ -176,7 +176,8 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
   list.push_back({"cross_entropy", ceil_div(s.tokens(), s.head_rows), [=](Operands& o) {
                     return CrossEntropy{o.random(s.dtype, s.head_rows, s.padded_vocabulary()),
                                         o.column(random_ids(s.head_rows, s.vocabulary)),
-                                        s.vocabulary, o.zeros(DType::f32, s.head_rows, 1), true};
+                                        s.vocabulary, o.zeros(DType::f32, s.head_rows, 1),
+                                        o.random(DType::f32, 1, 1)};
                   }});
 }
 

@@ -92,10 +92,10 @@ struct Measure {
             bytes_of(k.forward.q, k.grad_out, k.grad_by_distance, k.grad_q, k.grad_segments)};
   }
   Cost operator()(const CrossEntropy& k) const {
-    return {"cross-entropy", 0, written(k.logits, k.write_gradient)};
+    return {"cross-entropy", 0, written(k.logits, k.grad_scale.cols > 0)};
   }
   Cost operator()(const BinaryCrossEntropy& k) const {
-    return {"binary cross-entropy", 0, written(k.logits, k.write_gradient)};
+    return {"binary cross-entropy", 0, written(k.logits, k.grad_scale.cols > 0)};
   }
   Cost operator()(const Sum& k) const { return {"sum", 0, bytes_of(k.x)}; }
   Cost operator()(const Accumulate& k) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +21,15 @@ struct DeviceInfo {
   std::string name;      // "CPU" or "GPU 2"
   std::string model;     // "AVX-512" or "NVIDIA H100 80GB HBM3"
   std::string identity;  // a GPU's UUID, to notice two ranks on one card
+  std::string toolkit;   // "CUDA 13.0, a driver for CUDA 13.1"
   DType fastest_precision = DType::f32;
+};
+
+// A provider, one of the ways to run an op, that has failed its self-check.
+struct KernelFault {
+  std::string op;
+  std::string provider;
+  std::string message;
 };
 
 // What a device with a queue has been asked for so far.
@@ -51,8 +60,18 @@ class Device {
   virtual void download(const Tensor& from, void* to) = 0;
   virtual void synchronize() = 0;
 
-  // Gets ready for this kernel, and for the same with fewer rows or shorter sequences: reserves
-  // its workspace and checks any fast variant. It reads the shapes, never the data.
+  // Tries the providers that these kernels would get, unless they have passed before. It may stop
+  // at a fault, so ask again after stepping down. With a `program` that calls serve_self_checks,
+  // they run in a child process, where a trap or a hang costs this one nothing.
+  virtual std::vector<KernelFault> self_check(std::span<const kernels::Kernel> /*largest*/,
+                                              const std::string& /*program*/) {
+    return {};
+  }
+  // Does without that provider from now on, whichever device it failed on.
+  virtual void step_down(const KernelFault& /*fault*/) {}
+
+  // Reserves the workspace for this kernel, and for the same with fewer rows or shorter sequences.
+  // Like self_check, it reads the shapes and never the data.
   virtual void prepare(const kernels::Kernel& largest) = 0;
   // Queues a prepared kernel. Never allocates device memory.
   virtual void run(const kernels::Kernel& kernel) = 0;
@@ -83,9 +102,13 @@ int64_t gpu_workspace_bytes(const kernels::Kernel& largest);
 // simulator, or nothing.
 struct VisibleGpus {
   int count = 0;
-  std::string why_none;  // "this build has no CUDA back end", or the driver's own words
+  std::string why_none;    // "this build has no CUDA back end", or the driver's own words
+  bool is_broken = false;  // there is a driver, but it does not work. why_none says what to do
 };
 VisibleGpus visible_gpus();
 std::unique_ptr<Device> open_gpu(int index);
+
+// For the start of main. In a child of Device::self_check it does that work, and never returns.
+void serve_self_checks();
 
 }  // namespace lockstep

@@ -200,11 +200,13 @@ struct RotaryBackward {
 // sequence stands at position p = i + keys - queries. It sees key j unless `causal` is set, j > p
 // and j >= prefix. A query that sees no key gives zeros, and a log_sum_exp of -infinity.
 // Dropout's row is the query, its head the query's head, and its column j.
+//
+// Rows past the last offset are padding: such queries see no key, and such keys no query.
 struct Attention {
   Tensor q;  // [query rows, heads * head_size]; q, k and v may be strided, at any alignment
   Tensor k;  // [key rows, key_heads * head_size]; head h reads key head h / (heads / key_heads)
   Tensor v;
-  Tensor query_offsets;  // int32 [sequences + 1, 1], from 0 to the row count
+  Tensor query_offsets;  // int32 [sequences + 1, 1], from 0 to at most the row count
   Tensor key_offsets;
   int64_t longest_query = 0;  // upper bounds on the sequences' lengths
   int64_t longest_key = 0;
@@ -273,25 +275,27 @@ struct RelativeBiasBackward {
   Tensor grad_segments;  // [rows, 2 * heads * head_size]: each row's share, for ColumnSum to add
 };
 
+// A row with this label has no loss, no hit and no gradient, whatever its logits.
+inline constexpr int32_t padding_label = -1;
+
 // losses = -log softmax(logits)[label], over the first `classes` columns. The rest is padding.
 struct CrossEntropy {
   Tensor logits;  // [rows, padded classes]
-  Tensor labels;  // int32 [rows, 1], in [0, classes)
+  Tensor labels;  // int32 [rows, 1], in [0, classes) or padding_label
   int64_t classes = 0;
   Tensor losses;  // fp32 [rows, 1]
-  // Whether to overwrite the logits with grad_scale times their gradient, and the padding with 0.
-  bool write_gradient = false;
-  float grad_scale = 1;
+  // Optional, fp32 [1, 1]: overwrites the logits with this times their gradient, and the padding
+  // with 0. It lies on the device so that a replayed kernel sees each step's own.
+  Tensor grad_scale;
   Tensor hits;  // optional, like `losses`: 1 where the label is the first greatest logit, else 0
 };
 
 // losses = the cross-entropy of sigmoid(logit) against the label.
 struct BinaryCrossEntropy {
-  Tensor logits;                // [rows, padded]: the first column counts
-  Tensor labels;                // int32 [rows, 1]: 0 or 1
-  Tensor losses;                // fp32 [rows, 1]
-  bool write_gradient = false;  // as in CrossEntropy
-  float grad_scale = 1;
+  Tensor logits;      // [rows, padded]: the first column counts
+  Tensor labels;      // int32 [rows, 1]: 0, 1 or padding_label
+  Tensor losses;      // fp32 [rows, 1]
+  Tensor grad_scale;  // as in CrossEntropy
 };
 
 // total += the sum of scale * x, or of its squares.

@@ -264,7 +264,18 @@ class ForwardTask : AttentionTask {
   }
 };
 
+// Fills the rows past the last offset.
+inline void fill_padding(const Tensor& tensor, const Tensor& offsets, float value) {
+  if (!tensor) return;
+  for (int64_t row = offsets.as<int32_t>()[offsets.rows - 1]; row < tensor.rows; ++row) {
+    each_vector(0, tensor.cols,
+                [&](Columns at) LOOP_BODY { Row(tensor, row).store(at, splat(value)); });
+  }
+}
+
 inline void run(const kernels::Attention& k, const Team& team) {
+  fill_padding(k.out, k.query_offsets, 0);
+  fill_padding(k.log_sum_exp, k.query_offsets, -infinity);
   team.each_task(k.sequences() * k.key_heads(),
                  [&](int64_t task, int thread) { ForwardTask(k, team, task, thread).run(); });
 }

@@ -96,6 +96,8 @@ class BackwardTask : AttentionTask {
 };
 
 inline void run(const kernels::AttentionBackward& k, const Team& team) {
+  for (const Tensor& grad : {k.grad_q, k.grad_bias}) fill_padding(grad, k.forward.query_offsets, 0);
+  for (const Tensor& grad : {k.grad_k, k.grad_v}) fill_padding(grad, k.forward.key_offsets, 0);
   team.each_task(k.forward.sequences() * k.forward.key_heads(),
                  [&](int64_t task, int thread) { BackwardTask(k, team, task, thread).run(); });
 }

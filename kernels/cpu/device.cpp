@@ -31,8 +31,12 @@ struct CheckIndices {
   void operator()(const kernels::EmbeddingBackward& k) const {
     within(k.ids, INT32_MIN, k.grad_table.rows, "embedding id");
   }
-  void operator()(const kernels::CrossEntropy& k) const { within(k.labels, 0, k.classes, "label"); }
-  void operator()(const kernels::BinaryCrossEntropy& k) const { within(k.labels, 0, 2, "label"); }
+  void operator()(const kernels::CrossEntropy& k) const {
+    within(k.labels, kernels::padding_label, k.classes, "label");
+  }
+  void operator()(const kernels::BinaryCrossEntropy& k) const {
+    within(k.labels, kernels::padding_label, 2, "label");
+  }
   void operator()(const kernels::Attention& k) const {
     const int32_t* offsets = k.key_offsets.as<int32_t>();
     for (int64_t sequence = 0; sequence < k.sequences(); ++sequence) {

@@ -6,9 +6,9 @@ endif()
 set(sources
   activation.cu adamw.cu attention.cu attention_backward.cu column_sum.cu copy.cu cross_entropy.cu
   dropout.cu embedding.cu flash_attention.cu flash_attention_backward.cu matmul_plain.cu muon.cu
-  norm.cu relative_bias.cu rotary.cu sum.cu
-  context.cpp device.cpp graphs.cpp matmul.cpp self_check.cpp staging.cpp stamps.cpp trial.cpp
-  workspace.cpp)
+  norm.cu pattern.cu relative_bias.cu rotary.cu sum.cu
+  check_problems.cpp check_process.cpp check_product.cpp context.cpp device.cpp driver.cpp
+  graphs.cpp matmul.cpp providers.cpp self_check.cpp staging.cpp stamps.cpp trial.cpp workspace.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(row_kernels ${sources})
 list(FILTER row_kernels INCLUDE REGEX "\\.cu$")

@@ -10,4 +10,6 @@ std::unique_ptr<Device> open_gpu(int index) {
   throw InputError("cannot open GPU {}: {}", index, visible_gpus().why_none);
 }
 
+void serve_self_checks() {}
+
 }  // namespace lockstep

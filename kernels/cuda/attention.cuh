@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/mask.cuh"
 #include "kernels/cuda/workspace.h"
 
@@ -16,6 +17,7 @@ struct AttentionProblem : kernels::Attention {
   int group;  // query heads for each key head
   int bias_reach;
   Mask dropout;
+  bool in_chunks;  // whether each head's rows start and end on 16 bytes
 
   Tensor grad_out, grad_q, grad_k, grad_v, grad_bias;
   QueryRecord* records = nullptr;  // [heads, query rows]
@@ -25,15 +27,23 @@ struct AttentionProblem : kernels::Attention {
         query_heads(static_cast<int>(heads())),
         group(static_cast<int>(heads() / key_heads())),
         bias_reach(static_cast<int>(reach())),
-        dropout(mask) {}
+        dropout(mask),
+        in_chunks(has_aligned_heads(attention)) {}
 
-  // Blocks for tiles of `rows` queries of each head, or `rows` keys of each key head.
-  int64_t query_blocks(int rows) const {
-    return ceil_div(longest_query, rows) * heads() * sequences();
+  AttentionProblem(const kernels::AttentionBackward& backward, void* workspace)
+      : AttentionProblem(backward.forward) {
+    in_chunks = has_aligned_heads(backward);
+    grad_out = backward.grad_out;
+    grad_q = backward.grad_q;
+    grad_k = backward.grad_k;
+    grad_v = backward.grad_v;
+    grad_bias = backward.grad_bias;
+    records = static_cast<QueryRecord*>(workspace);
   }
-  int64_t key_blocks(int rows) const {
-    return ceil_div(longest_key, rows) * key_heads() * sequences();
-  }
+
+  // Blocks for tiles of `rows` queries of each head, or `rows` keys of each key head: see Place.
+  int64_t query_blocks(int rows) const { return (q.rows / rows + query_offsets.rows) * heads(); }
+  int64_t key_blocks(int rows) const { return (k.rows / rows + key_offsets.rows) * key_heads(); }
 
   // The entry for distance 0 in a row of `bias` or `grad_bias`.
   __device__ float* centre_of(const Tensor& table, int64_t row, int head) const {
@@ -55,6 +65,11 @@ struct AttentionProblem : kernels::Attention {
 
 // A block's place: a tile of one head of one sequence. Queries and keys count from the sequence's
 // start.
+//
+// Sequence s has the tiles from offset / rows + s on, which is enough for any length. So the grid
+// follows from the counts of rows and sequences alone: one long sequence among short ones costs no
+// empty blocks, and a graph serves batches of any lengths. The padding is a last sequence, which
+// lacks the other side.
 struct Place {
   int head;
   int first;  // of the tile's own rows
@@ -65,23 +80,16 @@ struct Place {
   // Under a causal mask late queries and early keys have the most work, so they start first.
   // Tiles of one head are neighbours, which keeps what they stream in the L2 cache.
   static __device__ Place of_queries(const AttentionProblem& p, unsigned block, int rows) {
-    const auto tiles = static_cast<unsigned>(ceil_div(p.longest_query, rows));
-    return {p, block / tiles, p.query_heads, static_cast<int>(tiles - 1 - block % tiles) * rows};
+    const Slot slot(p.query_offsets, p.q.rows, p.query_heads, block, rows);
+    Place place(p, slot, (slot.tiles - 1 - slot.tile) * rows);
+    if (slot.is_padding) place.queries = static_cast<int>(p.q.rows) - place.query_offset;
+    return place;
   }
   static __device__ Place of_keys(const AttentionProblem& p, unsigned block, int rows) {
-    const auto tiles = static_cast<unsigned>(ceil_div(p.longest_key, rows));
-    return {p, block / tiles, p.query_heads / p.group, static_cast<int>(block % tiles) * rows};
-  }
-
-  __device__ Place(const AttentionProblem& p, unsigned sequence_and_head, int heads, int first_row)
-      : head(static_cast<int>(sequence_and_head % heads)), first(first_row) {
-    const unsigned sequence = sequence_and_head / heads;
-    query_offset = elements<int32_t>(p.query_offsets)[sequence];
-    queries = elements<int32_t>(p.query_offsets)[sequence + 1] - query_offset;
-    key_offset = elements<int32_t>(p.key_offsets)[sequence];
-    keys = elements<int32_t>(p.key_offsets)[sequence + 1] - key_offset;
-    open_keys = p.causal ? 0 : keys;
-    if (p.causal && present(p.prefix)) open_keys = elements<int32_t>(p.prefix)[sequence];
+    const Slot slot(p.key_offsets, p.k.rows, p.query_heads / p.group, block, rows);
+    Place place(p, slot, slot.tile * rows);
+    if (slot.is_padding) place.keys = static_cast<int>(p.k.rows) - place.key_offset;
+    return place;
   }
 
   __device__ int position(int query) const { return query + keys - queries; }
@@ -96,6 +104,45 @@ struct Place {
   // In the tensors. Queries beyond the sequence's end stand in for its last, so they can be read.
   __device__ int64_t query_row(int query) const {
     return query_offset + lesser(query, queries - 1);
+  }
+
+ private:
+  struct Slot {
+    int sequence = 0;
+    bool is_padding;
+    int head, tile, tiles;
+
+    __device__ Slot(const Tensor& offsets, int64_t all_rows, unsigned heads, unsigned block,
+                    unsigned rows) {
+      const auto end = static_cast<int>(offsets.rows);
+      const auto first_tile = [&](int s) {
+        return static_cast<unsigned>(s < end ? elements<int32_t>(offsets)[s] : all_rows) / rows + s;
+      };
+      for (int beyond = end; beyond - sequence > 1;) {
+        const int middle = (sequence + beyond) / 2;
+        const bool is_reached = first_tile(middle) * heads <= block;
+        sequence = is_reached ? middle : sequence;
+        beyond = is_reached ? beyond : middle;
+      }
+      is_padding = sequence == end - 1;
+      tiles = static_cast<int>(first_tile(sequence + 1) - first_tile(sequence));
+      const auto within = static_cast<int>(block - first_tile(sequence) * heads);
+      head = within / tiles;
+      tile = within % tiles;
+    }
+  };
+
+  __device__ Place(const AttentionProblem& p, const Slot& slot, int first_row)
+      : head(slot.head), first(first_row) {
+    const int next = slot.is_padding ? slot.sequence : slot.sequence + 1;
+    query_offset = elements<int32_t>(p.query_offsets)[slot.sequence];
+    queries = elements<int32_t>(p.query_offsets)[next] - query_offset;
+    key_offset = elements<int32_t>(p.key_offsets)[slot.sequence];
+    keys = elements<int32_t>(p.key_offsets)[next] - key_offset;
+    open_keys = p.causal ? 0 : keys;
+    if (p.causal && present(p.prefix) && !slot.is_padding) {
+      open_keys = elements<int32_t>(p.prefix)[slot.sequence];
+    }
   }
 };
 
@@ -137,12 +184,5 @@ class BiasGradient {
 
 // What the scores' exponents are measured from: their maximum, or 0 while no key has been seen.
 __device__ __forceinline__ float origin_of(float top) { return top == -INFINITY ? 0 : top; }
-
-// Whether the flash kernels can take a problem with these tensors. If not, it says why.
-bool use_flash(const Context& context, const kernels::Attention& attention,
-               std::initializer_list<Tensor> tensors);
-
-void run_flash_forward(const Context& context, const AttentionProblem& problem);
-void run_flash_backward(const Context& context, const AttentionProblem& problem);
 
 }  // namespace lockstep::cuda

@@ -20,13 +20,8 @@ void check(cudaError_t status, std::string_view what) {
 std::string_view name_of(const kernels::Kernel& kernel) { return kernels::cost_of(kernel).kind; }
 
 void note_slow_path(const Context& context, std::string_view reason) {
-  if (context.plain) return;
+  if (context.quiet) return;
   log::warn_once(fmt::format("{} takes a slow path on the GPU: {}", context.name, reason));
-}
-
-void run_any(Context context, const kernels::Kernel& kernel) {
-  context.name = name_of(kernel);
-  std::visit([&](const auto& arguments) { run(context, arguments); }, kernel);
 }
 
 void before_launch(const Context& context, const void* kernel, const Grid& grid) {

@@ -25,29 +25,22 @@ struct Context {
   MatmulPlans* matmul_plans = nullptr;
   void* workspace = nullptr;  // at least gpu_workspace_bytes(kernel)
   std::string_view name;      // the kernel's, for messages
-  bool plain = false;         // run the simple twin instead of the fast variant
+  bool plain = false;         // take one element at a time
+  bool quiet = false;         // in a self-check, whose slow paths cost the run nothing
 };
 
 using lockstep::name_of;
 std::string_view name_of(const kernels::Kernel& kernel);
 
-// Warns once that this kernel runs slowly, unless the simple twin was asked for.
+// Warns once that this kernel runs slowly.
 void note_slow_path(const Context& context, std::string_view reason);
 
-// The newest architecture in this program that the current device can run.
-int loaded_architecture();
+// Finds the newest architecture in this program that the current device can run.
+cudaError_t load_kernels(int& architecture);
 
-// Whether flash attention is compiled for this type and head size.
-inline bool has_flash_kernels(const kernels::Attention& attention) {
-  const int64_t size = attention.head_size;
-  return attention.q.dtype != DType::f32 && (size == 32 || size == 64 || size == 128);
-}
-
-void run_any(Context context, const kernels::Kernel& kernel);
-
+// Products and attention have several providers each: see matmul.h and attention.h.
 void run(const Context& context, const kernels::Zero& zero);
 void run(const Context& context, const kernels::Copy& copy);
-void run(const Context& context, const kernels::Matmul& matmul);
 void run(const Context& context, const kernels::ColumnSum& sum);
 void run(const Context& context, const kernels::Embedding& embedding);
 void run(const Context& context, const kernels::EmbeddingBackward& backward);
@@ -59,8 +52,6 @@ void run(const Context& context, const kernels::ActivationBackward& backward);
 void run(const Context& context, const kernels::Sinusoids& sinusoids);
 void run(const Context& context, const kernels::Rotary& rotary);
 void run(const Context& context, const kernels::RotaryBackward& backward);
-void run(const Context& context, const kernels::Attention& attention);
-void run(const Context& context, const kernels::AttentionBackward& backward);
 void run(const Context& context, const kernels::AddBias& add);
 void run(const Context& context, const kernels::RelativeBias& bias);
 void run(const Context& context, const kernels::RelativeBiasBackward& backward);

@@ -1,5 +1,4 @@
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/gpu.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -32,11 +31,12 @@ void run(const Context& context, const kernels::Copy& copy) {
 }
 
 // Any kernel can answer: all are compiled for the same architectures.
-int loaded_architecture() {
+cudaError_t load_kernels(int& architecture) {
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(copy_flat)),
-        "loading the kernels (is this GPU among the build's CMAKE_CUDA_ARCHITECTURES?)");
-  return attributes.ptxVersion;
+  const cudaError_t status =
+      cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(copy_flat));
+  architecture = attributes.ptxVersion;
+  return status;
 }
 
 }  // namespace lockstep::cuda

@@ -53,6 +53,14 @@ __global__ void __launch_bounds__(most_threads, blocks_at_once)
   const int chunks = static_cast<int>(k.logits.cols / width);
   const int classes = static_cast<int>(k.classes);
   const int label = elements<int32_t>(k.labels)[block_index()];
+  if (label == kernels::padding_label) {
+    if (thread_index() == 0) elements<float>(k.losses)[block_index()] = 0;
+    if (!present(k.grad_scale)) return;
+    for (int chunk = thread_index(); chunk < chunks; chunk += block_threads()) {
+      Access::store(k.logits, start + chunk * width, {});
+    }
+    return;
+  }
 
   const auto for_own_chunks = [&](auto fetch, auto visit) {
     for (int first = thread_index(); first < chunks; first += loads_in_flight * block_threads()) {
@@ -88,15 +96,16 @@ __global__ void __launch_bounds__(most_threads, blocks_at_once)
   if (holds_label) {
     elements<float>(k.losses)[block_index()] = softmax.top - label_logit + logf(softmax.sum);
   }
-  if (!k.write_gradient) return;
+  if (!present(k.grad_scale)) return;
 
-  const float scale = k.grad_scale / softmax.sum;
+  const float grad_scale = *elements<float>(k.grad_scale);
+  const float scale = grad_scale / softmax.sum;
   for_own_chunks(from_cache, [&](int chunk, Bits bits) {
     auto values = Access::widen(bits);
     for (float& x : values) x = softmax.weight(x) * scale;
     if (chunk == label / width) {
 #pragma unroll
-      for (int e = 0; e < width; ++e) values[e] -= e == label % width ? k.grad_scale : 0;
+      for (int e = 0; e < width; ++e) values[e] -= e == label % width ? grad_scale : 0;
     }
     fill_padding(values, classes - chunk * width, 0);
     Access::store(k.logits, start + chunk * width, values);
@@ -108,8 +117,8 @@ template <class Access>
 __global__ void __launch_bounds__(most_threads) find_hits(kernels::CrossEntropy k) {
   const int64_t start = block_index() * k.logits.cols;
   const int label = elements<int32_t>(k.labels)[block_index()];
-  const float own = load_element(k.logits, start + label);
-  float beaten = 0;
+  const float own = load_element(k.logits, start + greater(label, 0));
+  float beaten = label == kernels::padding_label ? 1 : 0;
   for (int col = thread_index() * Access::width; col < k.classes;
        col += block_threads() * Access::width) {
     const auto values = Access::load(k.logits, start + col);
@@ -126,11 +135,14 @@ __global__ void __launch_bounds__(elementwise_threads)
     binary_cross_entropy(kernels::BinaryCrossEntropy k) {
   for (int64_t row = grid_thread(); row < k.logits.rows; row += grid_threads()) {
     const int64_t start = row * k.logits.cols;
-    const float sign = elements<int32_t>(k.labels)[row] == 1 ? -1 : 1;
-    const float against = sign * load_element(k.logits, start);  // the log odds against the label
+    const int label = elements<int32_t>(k.labels)[row];
+    const float sign = label == 1 ? -1 : 1;
+    // The log odds against the label. Those of a padding row give a loss and a gradient of 0.
+    const float against =
+        label == kernels::padding_label ? -INFINITY : sign * load_element(k.logits, start);
     elements<float>(k.losses)[row] = greater(against, 0) + log1pf(expf(-fabsf(against)));
-    if (!k.write_gradient) continue;
-    store_element(k.logits, start, sign * k.grad_scale / (1 + expf(-against)));
+    if (!present(k.grad_scale)) continue;
+    store_element(k.logits, start, sign * *elements<float>(k.grad_scale) / (1 + expf(-against)));
     for (int64_t col = 1; col < k.logits.cols; ++col) store_element(k.logits, start + col, 0);
   }
 }
@@ -147,7 +159,7 @@ void run(const Context& context, const kernels::CrossEntropy& loss) {
   with_access(context, {loss.logits}, [&]<class Access>(Access) {
     constexpr int64_t chunk_bytes = sizeof(typename Access::Bits);
     const int64_t chunks = loss.logits.cols / Access::width;
-    const bool caches = loss.write_gradient && !context.plain;
+    const bool caches = loss.grad_scale && !context.plain;
     const int64_t cached = caches ? lesser(chunks, cache_bytes / chunk_bytes) : 0;
     const int threads = threads_for(ceil_div(chunks, loads_in_flight), most_threads);
     if (loss.hits) launch(context, find_hits<Access>, {loss.logits.rows, threads}, loss);

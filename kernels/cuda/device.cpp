@@ -1,7 +1,7 @@
 #include <nvtx3/nvToolsExt.h>
+#include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 #include <exception>
 #include <tuple>
 #include <utility>
@@ -9,7 +9,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/progress.h"
-#include "kernels/cuda/context.h"
+#include "core/switches.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
@@ -21,40 +22,13 @@ namespace lockstep {
 namespace cuda {
 namespace {
 
-// As nvidia-smi prints it.
-std::string to_text(const cudaUUID_t& uuid) {
-  std::string text = "GPU";
-  for (int i = 0; i < 16; ++i) {
-    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
-  }
-  return text;
-}
-
-bool is_switched_on(const char* variable) {
-  const char* setting = std::getenv(variable);
-  return setting == nullptr || std::string_view(setting) != "0";
-}
-
 class CudaDevice final : public Gpu {
  public:
-  explicit CudaDevice(int index) {
-    const std::string name = fmt::format("GPU {}", index);
-    check(cudaSetDevice(index), "opening " + name);
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, index), "opening " + name);
-    const int architecture = loaded_architecture();
-    context_.hardware = {.architecture = architecture,
-                         .has_warpgroups = architecture == 90 && properties.major == 9 &&
-                                           is_switched_on("LOCKSTEP_CUDA_WARPGROUPS"),
-                         .multiprocessors = properties.multiProcessorCount,
-                         .shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
-    info_ = {.kind = DeviceKind::cuda,
-             .name = name,
-             .model = properties.name,
-             .identity = to_text(properties.uuid),
-             .fastest_precision = properties.major >= 8 ? DType::bf16 : DType::f16};
-
+  CudaDevice(int index, const Card& card)
+      : info_(card.info),
+        context_{card.hardware},
+        providers_(card.hardware),
+        self_checks_(*this, index, context_) {
     check(cudaStreamCreateWithFlags(&context_.stream, cudaStreamNonBlocking), "creating a stream");
     stream_.reset(context_.stream);
     staging_ = std::make_unique<Staging>(stream(), [this](const auto& query) { wait(query); });
@@ -90,8 +64,8 @@ class CudaDevice final : public Gpu {
     const cudaError_t status = bytes > 0 ? cudaMalloc(&memory, bytes) : cudaSuccess;
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
-      throw RunError("{}: out of memory: {} wanted for {}, {} free", info_.name,
-                     log::human_bytes(bytes), purpose, log::human_bytes(free_bytes()));
+      throw OutOfMemory("{}: out of memory: {} wanted for {}, {} free", info_.name,
+                        log::human_bytes(bytes), purpose, log::human_bytes(free_bytes()));
     }
     check(status, purpose);
     return {memory, [this](void* unused) {
@@ -114,31 +88,28 @@ class CudaDevice final : public Gpu {
     wait([&] { return cudaStreamQuery(stream()); });
   }
 
+  std::vector<KernelFault> self_check(std::span<const kernels::Kernel> largest,
+                                      const std::string& program) override {
+    return self_checks_.check(largest, providers_, program);
+  }
+  Verdict self_check(const Candidate& candidate) { return self_checks_.check(candidate); }
+  void step_down(const KernelFault& fault) override { providers_.drop(fault.op, fault.provider); }
+
   void prepare(const kernels::Kernel& largest) override {
-    if (const int64_t bytes = gpu_workspace_bytes(largest); bytes > workspace_bytes_) {
-      workspace_bytes_ = 0;
-      workspace_.reset();
-      workspace_ = allocate(bytes, "the kernels' workspace");
-      workspace_bytes_ = bytes;
-      context_.workspace = workspace_.get();
-    }
-    self_checks_.check(*this, largest, [&](const kernels::Kernel& kernel, bool plain) {
-      Context context = context_;
-      context.plain = plain;
-      Buffer borrowed;
-      if (const int64_t bytes = gpu_workspace_bytes(kernel); bytes > workspace_bytes_) {
-        borrowed = allocate(bytes, "a self-check");
-        context.workspace = borrowed.get();
-      }
-      run_any(context, kernel);
-    });
+    const int64_t bytes = gpu_workspace_bytes(largest);
+    if (bytes <= workspace_bytes_) return;
+    workspace_bytes_ = 0;
+    workspace_.reset();
+    workspace_ = allocate(bytes, "the kernels' workspace");
+    workspace_bytes_ = bytes;
+    context_.workspace = workspace_.get();
   }
 
   void run(const kernels::Kernel& kernel) override {
     if (gpu_workspace_bytes(kernel) > workspace_bytes_) {
       throw RunError("{}: {} was not prepared for this size", info_.name, name_of(kernel));
     }
-    if (graphs_->wants_kernel()) run_any(context_, kernel);
+    graphs_->add([&] { run_by(providers_.first_for(kernel), context_, kernel); });
     ++kernels_since_mark_;
     if (!graphs_->is_in_graph()) limit_queue();
   }
@@ -165,7 +136,7 @@ class CudaDevice final : public Gpu {
   }
 
  private:
-  static constexpr int kernels_between_marks = 64;
+  static constexpr int kernels_between_marks = Graphs::kernels_in_graph;
 
   std::string holdup() const {
     return hooks_.blocking_collective ? hooks_.blocking_collective() : "";
@@ -173,12 +144,13 @@ class CudaDevice final : public Gpu {
 
   // Polls, because a blocking call would neither notice a failed collective nor let MPI advance.
   // The wait is renamed whenever the queue gets past what held it up.
-  void wait(const std::function<cudaError_t()>& query) const {
+  void wait(const std::function<cudaError_t()>& query) {
     for (cudaError_t status = cudaErrorNotReady; status == cudaErrorNotReady;) {
       const std::string what = holdup();
       progress::wait_until(what, [&] {
         status = query();
         if (status != cudaErrorNotReady) check(status, "running kernels");
+        notice_marks();
         // Also after the last query: an aborted collective lets the queue drain, with wrong sums.
         if (hooks_.attend) hooks_.attend();
         return status == cudaSuccess || holdup() != what;
@@ -186,14 +158,22 @@ class CudaDevice final : public Gpu {
     }
   }
 
+  // The host is far ahead of the GPU, and only these show the watchdog that the GPU advances.
+  void notice_marks() {
+    while (marks_passed_ < marks_set_ && cudaEventQuery(mark(marks_passed_)) == cudaSuccess) {
+      ++marks_passed_;
+      progress::beat();
+    }
+  }
+  cudaEvent_t mark(size_t number) const { return marks_[number % marks_.size()].get(); }
+
   // With about 1024 launches pending, the next would block, unnamed and blind to a failed
   // collective. So the host waits here instead, while the GPU still has three marks' worth to do.
   void limit_queue() {
     if (kernels_since_mark_ < kernels_between_marks) return;
     kernels_since_mark_ = 0;
-    cudaEvent_t oldest = marks_[++marks_set_ % marks_.size()].get();
-    wait([&] { return cudaEventQuery(oldest); });  // done if never recorded
-    check(cudaEventRecord(oldest, stream()), "recording an event");
+    wait([&] { return cudaEventQuery(mark(marks_set_)); });  // the oldest; done if never recorded
+    check(cudaEventRecord(mark(marks_set_++), stream()), "recording an event");
   }
 
   // Freeing blocks until the GPU is idle, which is never if a collective is stuck. So memory is
@@ -218,11 +198,13 @@ class CudaDevice final : public Gpu {
   Resource<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
   std::array<Event, 3> marks_;
   size_t marks_set_ = 0;
+  size_t marks_passed_ = 0;
   int64_t kernels_since_mark_ = 0;
-  bool uses_graphs_ = is_switched_on("LOCKSTEP_CUDA_GRAPHS");
+  bool uses_graphs_ = is_switched_on("LOCKSTEP_CUDA_GRAPHS", true);
   std::unique_ptr<Graphs> graphs_;
   std::unique_ptr<Staging> staging_;
   std::unique_ptr<MatmulPlans> plans_;
+  ProviderChoice providers_;
   SelfChecks self_checks_;
   Stamps stamps_;
   DeviceCounts counts_;
@@ -233,26 +215,26 @@ class CudaDevice final : public Gpu {
 }  // namespace
 }  // namespace cuda
 
-VisibleGpus visible_gpus() {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return {.count = count};
-  cudaGetLastError();
-  // CUDA calls a missing driver an old one.
-  if (status == cudaErrorInsufficientDriver) {
-    return {.why_none = fmt::format("the NVIDIA driver is missing, or too old for CUDA {}",
-                                    CUDART_VERSION / 1000)};
-  }
-  return {.why_none = cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
-}
-
 std::unique_ptr<Device> open_gpu(int index) {
   const VisibleGpus gpus = visible_gpus();
   if (gpus.count == 0) throw InputError("cannot open GPU {}: {}", index, gpus.why_none);
   if (index < 0 || index >= gpus.count) {
     throw InputError("cannot open GPU {}: only {} can be seen", index, gpus.count);
   }
-  return std::make_unique<cuda::CudaDevice>(index);
+  return std::make_unique<cuda::CudaDevice>(index, cuda::open_card(index));
+}
+
+void serve_self_checks() {
+  const std::optional<int> index = cuda::gpu_to_check();
+  if (!index) return;
+  try {
+    cuda::CudaDevice gpu(*index, cuda::open_card(*index));
+    cuda::answer_parent(
+        [&](const cuda::Candidate& candidate) { return gpu.self_check(candidate); });
+    _exit(0);  // freeing would wait for a hung kernel
+  } catch (const std::exception&) {
+    _exit(1);  // the parent checks the rest itself, and reports this if it meets it too
+  }
 }
 
 }  // namespace lockstep

@@ -6,20 +6,20 @@
 // keys, and each warp some of those. The other side streams through two buffers in shared memory.
 namespace lockstep::cuda::flash {
 
-// Calls `use` with the problem's Shape. On Hopper, staff(head size, has bias) gives its Staffing.
+// Calls `use` with the problem's Shape. For wgmma, staff(head size, has bias) gives its Staffing.
 template <Staffing staff(int, bool), class Use>
-void with_shape(const Context& context, const AttentionProblem& p, Use use) {
+void with_shape(const AttentionProblem& p, Instruction by, Use use) {
   const auto with_staff = [&]<class T, int size, bool biased>(Shape<T, size, biased> lone_warps) {
     if constexpr (suits_warpgroups(size, biased)) {
       constexpr Staffing staffing = staff(size, biased);
       using Grouped = Shape<T, size, biased, staffing.warpgroups, staffing.blocks_at_once>;
-      if (context.hardware.has_warpgroups) return use(Grouped{});
+      if (by == Instruction::wgmma) return use(Grouped{});
     }
     use(lone_warps);
   };
   const auto with_size = [&]<class T, bool biased>(Packed<T>, std::bool_constant<biased>) {
-    if (p.head_size == 32) return with_staff(Shape<T, 32, biased>{});
-    if (p.head_size == 64) return with_staff(Shape<T, 64, biased>{});
+    if (flash_head_size(p.head_size) == 32) return with_staff(Shape<T, 32, biased>{});
+    if (flash_head_size(p.head_size) == 64) return with_staff(Shape<T, 64, biased>{});
     with_staff(Shape<T, 128, biased>{});
   };
   const auto with_type = [&](auto biased) {
@@ -48,17 +48,21 @@ struct KeyStream {
   __device__ __forceinline__ void start_loading(const AttentionProblem& p, const Place& place,
                                                 int key_head, int first) const {
     if (first >= end(place)) return;
-    keys(first).template start_loading<rows>({p.k, key_head, place.key_offset, place.keys, first});
+    keys(first).template start_loading<rows>(
+        {p, p.k, key_head, place.key_offset, place.keys, first});
     values(first).template start_loading<rows>(
-        {p.v, key_head, place.key_offset, place.keys, first});
+        {p, p.v, key_head, place.key_offset, place.keys, first});
   }
 };
 
 // Where, among a block's rows, those of this thread's warp and team begin. Made by the whole warp.
 template <class S>
 struct OwnRows {
-  int of_warp = uniform_warp_index() * S::warp_rows;
-  int of_team = S::team_rows == S::block_rows ? 0 : of_warp / S::team_rows * S::team_rows;
+  // Only a warpgroup's instructions read uniform registers.
+  int of_warp = (S::grouped ? uniform_warp_index() : warp_index()) * S::warp_rows;
+  int of_team = S::team_rows == S::block_rows ? 0
+                : S::grouped                  ? of_warp / S::team_rows * S::team_rows
+                                              : of_warp;
 
   // A team skips the keys that none of its queries sees, and all if it has no queries.
   __device__ __forceinline__ int keys_seen(const Place& place) const {

@@ -30,7 +30,7 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const Tile<S> queries{warpgroup::aligned_shared()};
   const KeyStream<S, step_keys> stream{queries.from_row(S::block_rows)};
   queries.template start_loading<S::block_rows>(
-      {p.q, place.head, place.query_offset, place.queries, place.first});
+      {p, p.q, place.head, place.query_offset, place.queries, place.first});
   stream.start_loading(p, place, key_head, 0);
   uint32_t dropout_streams[S::thread_rows] = {};
   if (p.dropout.active()) {
@@ -81,7 +81,7 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
     return softmax[r].sum == 0 ? 0 : p.dropout.keep_scale * fast_reciprocal(softmax[r].sum);
   };
   queries.from_row(own.of_warp)
-      .store(out, share, {p.out, place.head, place.query_offset, place.queries, first_query});
+      .store(out, share, {p, p.out, place.head, place.query_offset, place.queries, first_query});
 }
 
 template <class S>
@@ -91,8 +91,10 @@ __global__ void __launch_bounds__(S::threads, S::blocks_at_once) attend_flash(At
 
 }  // namespace
 
-void run_flash_forward(const Context& context, const AttentionProblem& p) {
-  with_shape<staffing>(context, p, [&]<class S>(S) {
+void run_flash(const Context& context, const kernels::Attention& attention, Instruction by) {
+  if (attention.q.rows == 0) return;
+  const AttentionProblem p(attention);
+  with_shape<staffing>(p, by, [&]<class S>(S) {
     constexpr int64_t bytes = bytes_of<S>(S::block_rows + KeyStream<S, step_keys>::buffer_rows);
     static_assert(bytes <= S::most_shared_bytes);
     launch(context, attend_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes}, p);

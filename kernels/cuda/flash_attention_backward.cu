@@ -29,14 +29,18 @@ __device__ __forceinline__ void leave_records(QueryRecord (&records)[S::thread_r
   using Access = Packed<typename S::T>;
   const auto row = [&](int r) { return place.query_row(first_query + row_of(r)); };
   for_each_row<S>([&](int r) {
-    const int64_t start = row(r) * p.out.cols + place.head * S::size + lane_index() % row_lanes * 8;
+    const auto size = static_cast<int>(p.head_size);
+    const int64_t start = row(r) * p.out.cols + place.head * size;
     records[r] = {p.log2_sum(row(r), place.head)};
 #pragma unroll
-    for (int col = 0; col < S::size; col += row_lanes * 8) {
-      const auto out = Access::load(p.out, start + col);
-      const auto grad_out = Access::load(p.grad_out, start + col);
+    for (int done = 0; done < S::size; done += row_lanes * 8) {
+      const int col = done + lane_index() % row_lanes * 8;
+      const auto out = Access::load(p.out, start + lesser(col, size - 8));
+      const auto grad_out = Access::load(p.grad_out, start + lesser(col, size - 8));
+      float dot = 0;
 #pragma unroll
-      for (int e = 0; e < 8; ++e) records[r].delta += out[e] * grad_out[e];
+      for (int e = 0; e < 8; ++e) dot += out[e] * grad_out[e];
+      records[r].delta += col < size ? dot : 0;
     }
   });
   if (p.dropout.active()) {
@@ -60,7 +64,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
   const int keys_seen = own.keys_seen(place);
   const float scale = p.scale * log2_e;
   const auto own_rows = [&](const Tensor& of, int first) {
-    return HeadRows<S>(of, place.head, place.query_offset, place.queries, first);
+    return HeadRows<S>(p, of, place.head, place.query_offset, place.queries, first);
   };
 
   const Tile<S> queries{warpgroup::aligned_shared()};
@@ -135,9 +139,9 @@ struct QueryBuffer {
 
   __device__ __forceinline__ void start_loading(const AttentionProblem& p, const Place& place,
                                                 int head, int first) const {
-    q.template start_loading<rows>({p.q, head, place.query_offset, place.queries, first});
+    q.template start_loading<rows>({p, p.q, head, place.query_offset, place.queries, first});
     grad_out.template start_loading<rows>(
-        {p.grad_out, head, place.query_offset, place.queries, first});
+        {p, p.grad_out, head, place.query_offset, place.queries, first});
     if (thread_index() >= rows) return;
     const int query = first + thread_index();
     copy_async(records + thread_index(), p.record_of(place.query_row(query), head),
@@ -254,7 +258,7 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
   const Place place = Place::of_keys(p, blockIdx.x, S::block_rows);
   if (place.first >= place.keys) return;
   const auto own_rows = [&](const Tensor& of, int first) {
-    return HeadRows<S>(of, place.head, place.key_offset, place.keys, first);
+    return HeadRows<S>(p, of, place.head, place.key_offset, place.keys, first);
   };
 
   const Tile<S> keys{warpgroup::aligned_shared()};
@@ -313,15 +317,17 @@ __global__ void __launch_bounds__(S::threads, S::blocks_at_once)
 
 }  // namespace
 
-void run_flash_backward(const Context& context, const AttentionProblem& p) {
-  with_shape<staffing_for_queries>(context, p, [&]<class S>(S) {
+void run_flash(const Context& context, const kernels::AttentionBackward& backward, Instruction by) {
+  const AttentionProblem p(backward, context.workspace);
+  run(context, kernels::Zero{p.grad_bias});
+  with_shape<staffing_for_queries>(p, by, [&]<class S>(S) {
     constexpr int64_t bytes =
         bytes_of<S>(2 * S::block_rows + KeyStream<S, stream_rows<S>>::buffer_rows);
     static_assert(bytes <= S::most_shared_bytes);
     launch(context, query_gradients_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes},
            p);
   });
-  with_shape<staffing_for_keys>(context, p, [&]<class S>(S) {
+  with_shape<staffing_for_keys>(p, by, [&]<class S>(S) {
     constexpr int64_t bytes = bytes_of<S>(2 * S::block_rows) + 2 * QueryBuffer<S>::bytes;
     static_assert(bytes <= S::most_shared_bytes);
     launch(context, key_gradients_flash<S>, {p.key_blocks(S::block_rows), S::threads, bytes}, p);

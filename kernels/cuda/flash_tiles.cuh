@@ -33,11 +33,6 @@ struct Shape {
   static constexpr int64_t most_shared_bytes = (grouped ? 228 / blocks_at_once - 1 : 99) << 10;
 };
 
-// A warpgroup reads rows of 128 bytes, and has no registers for both the widest head and a bias.
-constexpr bool suits_warpgroups(int head_size, bool biased) {
-  return head_size == 64 || (head_size == 128 && !biased);
-}
-
 template <class S>
 inline constexpr bool is_compiled = S::grouped ? warpgroup::compiled : compiled_for_sm80;
 
@@ -75,18 +70,24 @@ __device__ __forceinline__ void for_each_row(Visit visit) {
   for (int r = 0; r < S::thread_rows; ++r) visit(r);
 }
 
-// Rows of one head in global memory, of which `count` exist.
+// Rows of one head in global memory, of which `count` exist. The head may be narrower than S::size.
 template <class S>
 struct HeadRows {
   typename S::T* first;
   int64_t stride;
   int count;
+  int size;
 
-  __device__ HeadRows(const Tensor& tensor, int head, int64_t offset, int length, int first_row)
+  __device__ HeadRows(const AttentionProblem& p, const Tensor& tensor, int head, int64_t offset,
+                      int length, int first_row)
       : first(elements<typename S::T>(tensor) + (offset + first_row) * tensor.stride +
-              head * S::size),
+              head * static_cast<int>(p.head_size)),
         stride(tensor.stride),
-        count(length - first_row) {}
+        count(length - first_row),
+        size(static_cast<int>(p.head_size)) {}
+
+  // How many rows have this chunk of eight columns.
+  __device__ int rows_with(int chunk) const { return 8 * chunk < size ? count : 0; }
 };
 
 // Which of a tile's rows holds which row of the tensor. When `paired`, a thread's rows 2i and
@@ -129,7 +130,7 @@ struct Tile {
     return layout | (warpgroup::address_of(data) / 16 + (k % 4 * 32 + k / 4 * panel_bytes) / 16);
   }
 
-  // Starts to load `rows` rows, with zeros for those that do not exist. By the whole block.
+  // Starts to load `rows` rows, with zeros for what does not exist. By the whole block.
   template <int rows, RowOrder order = RowOrder::plain>
   __device__ __forceinline__ void start_loading(const HeadRows<S>& from) const {
     constexpr int rows_at_once = S::threads / row_chunks;
@@ -140,7 +141,8 @@ struct Tile {
     const T* source = from.first + source_row * from.stride + index * 8;
 #pragma unroll
     for (int done = 0; done < rows; done += rows_at_once, source += rows_at_once * from.stride) {
-      copy_async(from_row(done).chunk(row, index), source, done + source_row < from.count);
+      copy_async(from_row(done).chunk(row, index), source,
+                 done + source_row < from.rows_with(index));
     }
   }
 
@@ -168,7 +170,7 @@ struct Tile {
       const int row = done + lane_index() / row_chunks;
       const auto bits = load_aligned<uint4>(chunk(row, index));
       T* target = to.first + tensor_row<order>(row) * to.stride + index * 8;
-      if (tensor_row<order>(row) < to.count) store_global(target, bits);
+      if (tensor_row<order>(row) < to.rows_with(index)) store_global(target, bits);
     }
   }
 };

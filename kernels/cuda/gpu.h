@@ -6,12 +6,17 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.h"
 #include "kernels/device.h"
 
 namespace lockstep::cuda {
 
 // Throws a RunError that names `what` and gives the driver's words, unless all is well.
 void check(cudaError_t status, std::string_view what);
+
+struct OutOfMemory : RunError {
+  using RunError::RunError;
+};
 
 // Set by a group whose collectives the kernels may be queued behind.
 struct WaitHooks {

@@ -2,45 +2,52 @@
 
 #include <utility>
 
+#include "core/random.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/stamps.h"
 
 namespace lockstep::cuda {
 
-bool Graphs::wants_kernel() {
-  if (!key_) return true;
+void Graphs::add(const std::function<void()>& queue) {
+  if (!key_) return queue();
   if (mode_ == Mode::undecided) mode_ = choose_mode();
-  if (mode_ == Mode::capturing) ++captured_kernels_;
-  return mode_ != Mode::replaying;
+  if (mode_ != Mode::replaying) queue();
+  if (++kernels_ < kernels_in_graph) return;
+  finish_graph();
+  key_ = draw(*key_, 0);
+}
+
+void Graphs::end() {
+  finish_graph();
+  key_.reset();
 }
 
 Graphs::Mode Graphs::choose_mode() {
-  const bool is_full = stretches_.size() > most_sightings || captured_kernels_ > most_kernels;
-  if (is_full && !stretches_.contains(*key_)) {
-    stretches_.clear();  // CUDA keeps a graph that is still running
-    captured_kernels_ = 0;
-  }
-  Stretch& stretch = stretches_[*key_];
-  if (stretch.graph) {
+  if (const auto known = graphs_.find(*key_); known != graphs_.end()) {
     ++launch_count();
-    check(cudaGraphLaunch(stretch.graph.get(), stream_), "launching a graph");
+    check(cudaGraphLaunch(known->second.get(), stream_), "launching a graph");
     return Mode::replaying;
   }
-  if (++stretch.sightings <= sightings_before_capture || is_full) return Mode::direct;
+  if (captured_kernels_ >= most_kernels) {
+    if (++misses_ < most_misses) return Mode::direct;
+    graphs_.clear();  // CUDA keeps a graph that is still running
+    captured_kernels_ = misses_ = 0;
+  }
   // Relaxed, since collectives on other streams are polled meanwhile.
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "capturing a graph");
   return Mode::capturing;
 }
 
-void Graphs::end() {
-  const std::optional<uint64_t> key = std::exchange(key_, std::nullopt);
+void Graphs::finish_graph() {
+  const int kernels = std::exchange(kernels_, 0);
   if (std::exchange(mode_, Mode::undecided) != Mode::capturing) return;
   cudaGraph_t captured = nullptr;
   check(cudaStreamEndCapture(stream_, &captured), "capturing a graph");
   const Resource<cudaGraph_t> owner{captured, cudaGraphDestroy};
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiate(&graph, captured, 0), "instantiating a graph");
-  stretches_.at(*key).graph.reset(graph);
+  graphs_.emplace(*key_, Resource<cudaGraphExec_t>{graph, cudaGraphExecDestroy});
+  captured_kernels_ += kernels;
   check(cudaGraphLaunch(graph, stream_), "launching a graph");
 }
 

@@ -8,15 +8,18 @@
 
 namespace lockstep::cuda {
 
-// Turns stretches of kernels that keep coming back into CUDA graphs, which cost the host one call.
+// Captures stretches of kernels as CUDA graphs, which cost the host one call when they come back.
 class Graphs {
  public:
+  // A graph shows no progress until it ends, so a long stretch is cut into several.
+  static constexpr int kernels_in_graph = 64;
+
   explicit Graphs(cudaStream_t stream) : stream_(stream) {}
 
   // The kernels up to `end` are the same whenever the key is.
   void begin(uint64_t key) { key_ = key; }
-  // For each kernel: whether to queue it. Not if its stretch's graph has done so.
-  bool wants_kernel();
+  // Calls `queue`, which queues one kernel, unless a graph has done so.
+  void add(const std::function<void()>& queue);
   void end();
 
   // The stream takes nothing but kernels while this holds.
@@ -25,24 +28,21 @@ class Graphs {
  private:
   enum class Mode { undecided, direct, capturing, replaying };
 
-  // Batches of varying shape meet twice by chance, and a capture costs as much as many launches.
-  static constexpr int sightings_before_capture = 2;
-  // Bound the host's memory, and the driver's on the device. Past either, all is forgotten.
-  static constexpr size_t most_sightings = 1 << 14;
-  static constexpr int64_t most_kernels = 1 << 13;
-
-  struct Stretch {
-    int sightings = 0;
-    Resource<cudaGraphExec_t> graph{nullptr, cudaGraphExecDestroy};
-  };
+  // Bounds the driver's memory on the device. The first keys are likely to be the common ones, so
+  // further ones go without a graph, until they are so many that the run must have changed.
+  static constexpr int64_t most_kernels = 1 << 15;
+  static constexpr int64_t most_misses = 1 << 14;
 
   Mode choose_mode();
+  void finish_graph();
 
   cudaStream_t stream_;
-  std::unordered_map<uint64_t, Stretch> stretches_;
-  std::optional<uint64_t> key_;
+  std::unordered_map<uint64_t, Resource<cudaGraphExec_t>> graphs_;
+  std::optional<uint64_t> key_;  // of the present graph
   Mode mode_ = Mode::undecided;
+  int kernels_ = 0;  // in the present graph
   int64_t captured_kernels_ = 0;
+  int64_t misses_ = 0;
 };
 
 }  // namespace lockstep::cuda

@@ -8,7 +8,8 @@
 #include <array>
 #include <bit>
 #include <map>
-#include <optional>
+#include <set>
+#include <span>
 
 #include "core/error.h"
 #include "kernels/cuda/stamps.h"
@@ -18,7 +19,7 @@ namespace lockstep::cuda {
 namespace {
 
 using kernels::Matmul;
-using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
+using Algorithm = cublasLtMatmulAlgo_t;
 
 constexpr uint64_t workspace_bytes = matmul_workspace_bytes;
 
@@ -104,23 +105,38 @@ int64_t bucket_of(int64_t rows) {
   return round_up(rows, std::max<int64_t>(octave / 4, 1));
 }
 
-// Rounds up the extent that counts tokens: the one that is rows, never columns, in every tensor.
-Matmul bucketed(Matmul matmul) {
-  if (matmul.batch > 1 || matmul.addend) return matmul;  // an optimizer's, whose sizes are fixed
-  if (!matmul.transpose_a) {
-    matmul.a.rows = matmul.out.rows = bucket_of(matmul.out.rows);
-  } else if (!matmul.transpose_b) {
-    matmul.a.rows = matmul.b.rows = bucket_of(matmul.a.rows);
-  }
+// Whether a's rows count tokens. An optimizer's products have fixed sizes.
+bool counts_tokens(const Matmul& matmul) {
+  return matmul.batch == 1 && !matmul.addend && !(matmul.transpose_a && matmul.transpose_b);
+}
+
+Matmul with_tokens(Matmul matmul, int64_t tokens) {
+  matmul.a.rows = (matmul.transpose_a ? matmul.b : matmul.out).rows = tokens;
   return matmul;
 }
 
-// All that the choice of an algorithm depends on.
-using Key = std::array<int64_t, 28>;
+Matmul bucketed(const Matmul& matmul) {
+  return counts_tokens(matmul) ? with_tokens(matmul, bucket_of(matmul.a.rows)) : matmul;
+}
 
-Key key_of(const Matmul& matmul) {
-  Key key{matmul.transpose_a, matmul.transpose_b, matmul.batch};
-  auto next = key.begin() + 3;
+// On Hopper and Blackwell, cuBLASLt 12.8 to 13.2 can lose the last depth % 64 terms of a product
+// whose depth it splits among blocks (facebookexperimental/triton, pull request 2767).
+bool may_split_depth(const Matmul& matmul) { return matmul.depth() % 64 == 0; }
+
+int32_t setting_of(const Algorithm& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
+  int32_t value = 0;
+  size_t written = 0;
+  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+        "reading an algorithm");
+  return value;
+}
+
+// All that the choice of an algorithm depends on.
+using Key = std::array<int64_t, 29>;
+
+Key key_of(const Matmul& matmul, bool may_split) {
+  Key key{matmul.transpose_a, matmul.transpose_b, matmul.batch, may_split};
+  auto next = key.begin() + 4;
   for (const Tensor& t : {matmul.a, matmul.b, matmul.bias, matmul.addend, matmul.out}) {
     const std::array<int64_t, 5> facts{type_of(t), t.rows, t.cols, t.stride, alignment_of(t)};
     next = std::copy(facts.begin(), facts.end(), next);
@@ -128,13 +144,22 @@ Key key_of(const Matmul& matmul) {
   return key;
 }
 
+// For where cuBLASLt has no algorithm that adds the bias: the product is added to it instead.
+Matmul onto_bias(Matmul matmul) {
+  matmul.bias = {};
+  matmul.accumulate = true;
+  matmul.keep = 1;
+  return matmul;
+}
+
 }  // namespace
 
 struct MatmulPlans::State {
   Owned<cublasLtHandle_t> handle = create(cublasLtCreate, cublasLtDestroy, "starting");
-  std::map<Key, Algorithm> algorithms;
+  std::map<Key, std::vector<Algorithm>> algorithms;
 
-  Algorithm search(const Matmul& matmul) const {
+  // The best of each family come first, since an algorithm's relatives would share its faults.
+  std::vector<Algorithm> search(const Matmul& matmul, bool may_split) const {
     const auto preference =
         create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy, "searching");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -142,8 +167,10 @@ struct MatmulPlans::State {
             "searching");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
-    // The other ways to split the depth add the parts in the output's type.
-    if (matmul.out.dtype != DType::f32) {
+    if (!may_split) {
+      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
+    } else if (matmul.out.dtype != DType::f32) {
+      // The other ways to split the depth add the parts in the output's type.
       prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
              uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     }
@@ -153,25 +180,47 @@ struct MatmulPlans::State {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(matmul.out));
 
     const Problem p(matmul);
-    cublasLtMatmulHeuristicResult_t best{};
+    std::array<cublasLtMatmulHeuristicResult_t, 16> results{};
     int found = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(handle.get(), p.operation.get(), p.a.get(), p.b.get(),
-                                       p.c.get(), p.d.get(), preference.get(), 1, &best, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle.get(), p.operation.get(), p.a.get(), p.b.get(), p.c.get(), p.d.get(),
+        preference.get(), results.size(), results.data(), &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
     check(status, "searching");
-    if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
-    return best.algo;
+
+    std::vector<Algorithm> best, relatives;
+    std::set<int32_t> families;
+    for (const auto& result : std::span(results).first(found)) {
+      if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+      if (!may_split && setting_of(result.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM) > 1) continue;
+      const bool is_first =
+          families.insert(setting_of(result.algo, CUBLASLT_ALGO_CONFIG_ID)).second;
+      (is_first ? best : relatives).push_back(result.algo);
+    }
+    best.insert(best.end(), relatives.begin(), relatives.end());
+    return best;
   }
 
-  const Algorithm& cached_search(const Matmul& matmul) {
-    const Key key = key_of(matmul);
-    const auto known = algorithms.find(key);
-    if (known != algorithms.end()) return known->second;
-    return algorithms.emplace(key, search(matmul)).first->second;
+  // Null if there are not so many.
+  const Algorithm* find(const Matmul& matmul, bool may_split, int choice) {
+    const Key key = key_of(matmul, may_split);
+    auto known = algorithms.find(key);
+    if (known == algorithms.end()) known = algorithms.emplace(key, search(matmul, may_split)).first;
+    return choice < std::ssize(known->second) ? &known->second[choice] : nullptr;
   }
 
-  bool suits(const cublasLtMatmulAlgo_t& algorithm, const Problem& p) const {
+  // The search is for the bucket's own size, not for the first size met in it: the choice, and so
+  // the bits of the result, must not depend on what ran before.
+  const Algorithm* choose(const Matmul& matmul, const Problem& p, int choice) {
+    const Matmul rounded = bucketed(matmul);
+    const Algorithm* of_bucket = find(rounded, may_split_depth(matmul), choice);
+    if (of_bucket == nullptr || rounded.a.rows == matmul.a.rows || suits(*of_bucket, p)) {
+      return of_bucket;
+    }
+    return find(matmul, may_split_depth(matmul), choice);
+  }
+
+  bool suits(const Algorithm& algorithm, const Problem& p) const {
     cublasLtMatmulHeuristicResult_t result{};
     const cublasStatus_t status =
         cublasLtMatmulAlgoCheck(handle.get(), p.operation.get(), p.a.get(), p.b.get(), p.c.get(),
@@ -183,40 +232,59 @@ struct MatmulPlans::State {
 MatmulPlans::MatmulPlans() : state_(std::make_unique<State>()) {}
 MatmulPlans::~MatmulPlans() = default;
 
-bool MatmulPlans::multiply(const Context& context, const Matmul& matmul) {
+bool MatmulPlans::multiply(const Context& context, const Matmul& matmul, int choice) {
   const Problem p(matmul);
   const float alpha = matmul.scale;
   const float beta = matmul.added() ? matmul.keep : 0;
-  const auto queue = [&](const Algorithm& algorithm) {
-    if (!algorithm) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const auto queue = [&](const Algorithm* algorithm) {
+    if (algorithm == nullptr) return CUBLAS_STATUS_NOT_SUPPORTED;
     ++launch_count();
     return cublasLtMatmul(state_->handle.get(), p.operation.get(), &alpha, matmul.b.data, p.a.get(),
                           matmul.a.data, p.b.get(), &beta, addend_of(matmul).data, p.c.get(),
-                          matmul.out.data, p.d.get(), &*algorithm, context.workspace,
-                          workspace_bytes, context.stream);
+                          matmul.out.data, p.d.get(), algorithm, context.workspace, workspace_bytes,
+                          context.stream);
   };
 
-  // The search is for the bucket's own size, not for the first size met in it: the choice, and so
-  // the bits of the result, must not depend on what ran before.
-  const Matmul rounded = bucketed(matmul);
-  const Algorithm& of_bucket = state_->cached_search(rounded);
-  cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
-  if (of_bucket && rounded.a.rows != matmul.a.rows && state_->suits(*of_bucket, p)) {
-    status = queue(of_bucket);  // which may still be refused: the check is no guarantee
+  const Algorithm* chosen = state_->choose(matmul, p, choice);
+  cublasStatus_t status = queue(chosen);
+  // cuBLASLt's check of a borrowed algorithm is no guarantee.
+  if (chosen != nullptr && status == CUBLAS_STATUS_NOT_SUPPORTED) {
+    status = queue(state_->find(matmul, may_split_depth(matmul), choice));
   }
-  if (of_bucket && status == CUBLAS_STATUS_NOT_SUPPORTED)
-    status = queue(state_->cached_search(matmul));
   if (status == CUBLAS_STATUS_SUCCESS) return true;
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
   throw RunError("cuBLASLt: {} product [{}, {}] of depth {}: {}", name_of(matmul.a.dtype),
                  matmul.out.rows, matmul.out.cols, matmul.depth(), cublasLtGetStatusString(status));
 }
 
-void run(const Context& context, const Matmul& matmul) {
+std::vector<Matmul> MatmulPlans::one_size_for_each_algorithm(const Matmul& largest, int choice) {
+  std::vector<Matmul> sizes;
+  if (largest.out.count() == 0 || largest.depth() == 0) return sizes;
+  std::set<std::string> seen;
+  // Training pads its tokens to multiples of 64. Generating takes a few, but sums over none.
+  const int64_t fewest = largest.transpose_a ? 64 : 1;
+  std::vector<Matmul> all{largest};
+  for (int64_t tokens = largest.a.rows - 1; counts_tokens(largest) && tokens >= fewest; --tokens) {
+    if (tokens < 64 || tokens % 64 == 0) all.push_back(with_tokens(largest, tokens));
+  }
+  for (const Matmul& matmul : all) {
+    const Algorithm* algorithm = state_->choose(matmul, Problem(matmul), choice);
+    if (algorithm == nullptr && matmul.bias) {
+      algorithm = state_->choose(onto_bias(matmul), Problem(onto_bias(matmul)), choice);
+    }
+    if (algorithm != nullptr &&
+        seen.emplace(reinterpret_cast<const char*>(algorithm), sizeof *algorithm).second) {
+      sizes.push_back(matmul);
+    }
+  }
+  return sizes;
+}
+
+void multiply(const Context& context, const Matmul& matmul, int choice) {
   if (matmul.out.count() == 0 || (matmul.depth() == 0 && matmul.accumulate && matmul.keep == 1))
     return;
-  if (context.plain || matmul.depth() == 0) return run_plain(context, matmul);
-  if (context.matmul_plans->multiply(context, matmul)) return;
+  if (matmul.depth() == 0) return run_plain(context, matmul);
+  if (context.matmul_plans->multiply(context, matmul, choice)) return;
 
   if (matmul.bias) {
     // The bias goes first, so that cuBLASLt is free to add the product before it rounds.
@@ -224,11 +292,7 @@ void run(const Context& context, const Matmul& matmul) {
     const Tensor in_every_row{matmul.bias.data, matmul.bias.dtype, matmul.out.rows, matmul.out.cols,
                               0};
     run(context, kernels::Copy{in_every_row, matmul.out});
-    Matmul product = matmul;
-    product.bias = {};
-    product.accumulate = true;
-    product.keep = 1;
-    if (context.matmul_plans->multiply(context, product)) return;
+    if (context.matmul_plans->multiply(context, onto_bias(matmul), choice)) return;
   }
   note_slow_path(context, "cuBLASLt has no algorithm for it, and the plain kernel is far slower");
   run_plain(context, matmul);

@@ -29,10 +29,10 @@ void launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t 
   kernel<<<grid, block, shared_bytes, stream>>>(arguments...);
 }
 
-// The block's dynamic shared memory, on 16 bytes, with undefined contents.
+// The block's dynamic shared memory, on the 32 bytes that wmma needs, with undefined contents.
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
-  extern __shared__ uint4 dynamic_shared_memory[];
+  extern __shared__ __align__(32) uint4 dynamic_shared_memory[];
   return reinterpret_cast<T*>(dynamic_shared_memory);
 }
 

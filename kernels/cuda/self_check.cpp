@@ -1,398 +1,124 @@
-// For each kernel with a fast variant: what tells its variants apart, and a small problem that
-// reaches the same code.
 #include "kernels/cuda/self_check.h"
 
 #include <algorithm>
-#include <numeric>
-#include <optional>
+#include <thread>
 
-#include "core/error.h"
+#include "core/log.h"
 #include "core/progress.h"
-#include "kernels/cuda/context.h"
-#include "kernels/cuda/trial.h"
+#include "core/stopwatch.h"
+#include "kernels/cost.h"
+#include "kernels/cuda/check_problems.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/matmul.h"
 
 namespace lockstep::cuda {
 namespace {
 
-using namespace kernels;
-using enum DType;
+using Kind = Verdict::Kind;
 
-constexpr int64_t rows = 11;
-constexpr int64_t width = 72;     // whole chunks, but not whole warps of them
-constexpr int64_t length = 1003;  // of a vector with a tail
-
-struct Check {
-  DType precision;
-  std::string variant;  // beyond kernel and precision
-  std::function<Kernel(Trial&)> build;
-};
-
-const char* word_if(bool holds, const char* word) { return holds ? word : ""; }
-
-// These have one variant each.
-std::optional<Check> check_of(const Sinusoids&) { return std::nullopt; }
-std::optional<Check> check_of(const BinaryCrossEntropy&) { return std::nullopt; }
-std::optional<Check> check_of(const Zero&) { return std::nullopt; }
-std::optional<Check> check_of(const RelativeBias&) { return std::nullopt; }
-std::optional<Check> check_of(const RelativeBiasBackward&) { return std::nullopt; }
-std::optional<Check> check_of(const ExactSquares&) { return std::nullopt; }
-
-Check check_of(const Copy& like) {
-  const bool flat = like.x.contiguous() && like.out.contiguous();
-  return {like.out.dtype,
-          fmt::format(", from {}{}", name_of(like.x.dtype), word_if(flat, ", flat")),
-          [&like, flat](Trial& t) {
-            return Copy{t.input(like.x.dtype, rows, flat ? width : 2 * width).slice_cols(0, width),
-                        t.output("out", like.out.dtype, rows, width)};
-          }};
+const Provider& provider_of(const Candidate& candidate) {
+  return providers_of(candidate.like)[candidate.provider];
 }
 
-Check check_of(const Matmul& like) {
-  return {
-      like.out.dtype,
-      fmt::format(", from {}{}{}{}{}{}{}", name_of(like.a.dtype),
-                  word_if(like.transpose_a, ", a^T"), word_if(like.transpose_b, ", b^T"),
-                  word_if(like.bias.cols > 0, ", bias"), word_if(like.accumulate, ", accumulating"),
-                  word_if(like.addend.cols > 0, ", addend"), word_if(like.batch > 1, ", batch")),
-      [&](Trial& t) {
-        // The extent that counts tokens is ragged, and so borrows its bucket's algorithm.
-        const int64_t m = like.transpose_a ? 24 : 27, n = 40;
-        const int64_t depth = like.transpose_a && !like.transpose_b ? 59 : 56;
-        const DType in = like.a.dtype;
-        Matmul k = like;
-        k.batch = std::min<int64_t>(like.batch, 2);
-        k.a = like.transpose_a ? t.input(in, k.batch * depth, m) : t.input(in, k.batch * m, depth);
-        k.b = like.transpose_b ? t.input(in, k.batch * n, depth) : t.input(in, k.batch * depth, n);
-        if (like.addend) k.addend = t.input(like.out.dtype, k.batch * m, n);
-        if (like.bias) k.bias = t.input(like.out.dtype, 1, n);
-        k.out = t.output("out", like.out.dtype, k.batch * m, n);
-        return k;
-      }};
+std::string title_of(const Candidate& candidate) {
+  return fmt::format("{} by {}", variant_to_check(candidate.like).value(),
+                     provider_of(candidate).name);
 }
 
-Check check_of(const ColumnSum& like) {
-  return {
-      like.x.dtype, "", [&](Trial& t) {
-        return ColumnSum{t.input(like.x.dtype, 300, width), t.output("out", f32, 1, width), true};
-      }};
-}
-
-Check check_of(const Embedding& like) {
-  return {
-      like.out.dtype, "", [&](Trial& t) {
-        Embedding k{.out = t.output("out", like.out.dtype, rows, width)};
-        for (Lookup& lookup : k.lookups) {
-          lookup = {t.input(like.out.dtype, 5, width), t.integers(t.draw_integers(rows, -1, 5))};
-        }
-        return k;
-      }};
-}
-
-Check check_of(const EmbeddingBackward& like) {
-  return {like.grad_out.dtype, "", [&](Trial& t) {
-            const std::vector<int32_t> ids = t.draw_integers(150, -1, 3);
-            std::vector<int32_t> order(ids.size());
-            std::iota(order.begin(), order.end(), 0);
-            std::ranges::stable_sort(order, {}, [&](int32_t row) { return ids[row]; });
-            return EmbeddingBackward{t.input(like.grad_out.dtype, std::ssize(ids), width),
-                                     t.integers(ids), t.integers(order),
-                                     t.output("grad_table", f32, 3, width), true};
-          }};
-}
-
-Check check_of(const Dropout& like) {
-  return {like.x.dtype, word_if(like.mask.active(), ", dropout"), [&](Trial& t) {
-            const DType dtype = like.x.dtype;
-            return Dropout{t.input(dtype, rows, width), t.input(dtype, rows, width),
-                           t.mask(like.mask, rows), t.output("out", dtype, rows, width)};
-          }};
-}
-
-// The norms and the loss shape their blocks after the row, so they are tried at its real width.
-std::string row_variant(const Tensor& x, const DropoutMask& mask, const Tensor& residual) {
-  return fmt::format(", width {}{}{}", x.cols, word_if(mask.active(), ", dropout"),
-                     word_if(residual.cols > 0, ", residual"));
-}
-
-std::string norm_variant(const Tensor& sum, DType dtype, bool centred) {
-  return fmt::format("{}{}", word_if(!centred, ", RMS"), word_if(sum.dtype != dtype, ", fp32 sum"));
-}
-
-Gradient gradient_like(Trial& t, const char* name, const Gradient& like, int64_t cols) {
-  return {like.tensor ? t.output(name, f32, 1, cols) : Tensor{}, true};
-}
-
-Check check_of(const Norm& like) {
-  const DType dtype = like.out.dtype;
-  return {dtype,
-          row_variant(like.x, like.mask, like.residual) +
-              norm_variant(like.sum ? like.sum : like.x, dtype, like.centred),
-          [&like, dtype](Trial& t) {
-            const int64_t cols = like.x.cols;
-            return Norm{
-                .x = t.input(like.x.dtype, 3, cols, 0, 2),
-                .residual = like.residual ? t.input(like.residual.dtype, 3, cols) : Tensor{},
-                .mask = t.mask(like.mask, 3),
-                .weight = t.input(dtype, 1, cols),
-                .bias = like.bias ? t.input(dtype, 1, cols) : Tensor{},
-                .epsilon = 1e-2f,
-                .centred = like.centred,
-                .sum = like.sum ? t.output("sum", like.sum.dtype, 3, cols) : Tensor{},
-                .out = t.output("out", dtype, 3, cols),
-                .moments = t.output("moments", f32, 3, 2)};
-          }};
-}
-
-Check check_of(const NormBackward& like) {
-  const DType dtype = like.grad_out.dtype;
-  return {dtype,
-          row_variant(like.sum, like.mask, like.grad_sum) +
-              norm_variant(like.sum, dtype, like.centred) +
-              word_if(like.grad_x_bias.tensor.cols > 0, ", x's bias"),
-          [&like, dtype](Trial& t) {
-            const int64_t cols = like.sum.cols;
-            return NormBackward{
-                .grad_out = t.input(dtype, rows, cols, 0, 1),
-                .grad_sum = like.grad_sum ? t.input(dtype, rows, cols) : Tensor{},
-                .sum = t.input(like.sum.dtype, rows, cols),
-                .moments = t.input(f32, rows, 2, 0.5f, 1),
-                .weight = t.input(dtype, 1, cols, 0, 2),
-                .centred = like.centred,
-                .mask = t.mask(like.mask, rows),
-                .grad_residual = t.output("grad_residual", dtype, rows, cols),
-                .grad_x = like.mask.active() ? t.output("grad_x", dtype, rows, cols) : Tensor{},
-                .grad_weight = gradient_like(t, "grad_weight", like.grad_weight, cols),
-                .grad_bias = gradient_like(t, "grad_bias", like.grad_bias, cols),
-                .grad_x_bias = gradient_like(t, "grad_x_bias", like.grad_x_bias, cols)};
-          }};
-}
-
-std::string activation_variant(const auto& like) {
-  constexpr const char* names[] = {"tanh GELU", "GELU", "ReLU", "SiLU"};
-  return fmt::format(", {}{}{}", names[static_cast<int>(like.function)],
-                     word_if(like.gated(), ", gated"), word_if(like.mask.active(), ", dropout"));
-}
-
-Check check_of(const Activation& like) {
-  return {like.x.dtype, activation_variant(like), [&](Trial& t) {
-            const int64_t cols = like.gated() ? 2 * width : width;
-            return Activation{like.function, t.input(like.x.dtype, rows, cols, -4, 4),
-                              t.output("out", like.x.dtype, rows, width), t.mask(like.mask, rows)};
-          }};
-}
-
-Check check_of(const ActivationBackward& like) {
-  return {like.x.dtype, activation_variant(like), [&](Trial& t) {
-            const DType dtype = like.x.dtype;
-            const int64_t cols = like.gated() ? 2 * width : width;
-            return ActivationBackward{like.function,
-                                      t.input(dtype, rows, cols, -4, 4),
-                                      t.input(dtype, rows, width),
-                                      t.output("grad_x", dtype, rows, cols),
-                                      t.mask(like.mask, rows),
-                                      gradient_like(t, "grad_x_bias", like.grad_x_bias, cols)};
-          }};
-}
-
-std::string rotary_variant(const Rotary& like) {
-  return fmt::format(", head size {}{}", like.head_size(),
-                     word_if(like.query_weight.cols > 0, ", norm"));
-}
-
-Rotary rotary_inputs(Trial& t, const Rotary& like) {
-  const int64_t size = like.head_size();
-  const auto weight = [&] { return like.query_weight ? t.input(like.x.dtype, 1, size) : Tensor{}; };
-  return {t.input(like.x.dtype, rows, 3 * size),
-          t.input(f32, rows, size),
-          2,
-          weight(),
-          weight(),
-          1e-2f};
-}
-
-Check check_of(const Rotary& like) {
-  return {like.x.dtype, rotary_variant(like), [&](Trial& t) {
-            Rotary k = rotary_inputs(t, like);
-            k.out = t.output("out", k.x.dtype, rows, k.x.cols);
-            return k;
-          }};
-}
-
-Check check_of(const RotaryBackward& like) {
-  return {like.grads.dtype, rotary_variant(like.forward), [&](Trial& t) {
-            const Rotary f = rotary_inputs(t, like.forward);
-            return RotaryBackward{
-                f, t.output("grads", f.x.dtype, rows, f.x.cols),
-                gradient_like(t, "grad_query_weight", like.grad_query_weight, f.head_size()),
-                gradient_like(t, "grad_key_weight", like.grad_key_weight, f.head_size())};
-          }};
-}
-
-// Two heads share their keys. One sequence crosses the edges of the largest tiles, and one is
-// short.
-Attention attention_inputs(Trial& t, const Attention& like) {
-  constexpr int32_t queries = 137, keys = 142;
-  const DType dtype = like.q.dtype;
-  const int64_t size = like.head_size;
-  return {.q = t.input(dtype, queries, 2 * size, -2, 2),
-          .k = t.input(dtype, keys, size, -2, 2),
-          .v = t.input(dtype, keys, size),
-          .query_offsets = t.integers({0, 6, queries}),
-          .key_offsets = t.integers({0, 9, keys}),
-          .longest_query = queries - 6,
-          .longest_key = keys - 9,
-          .head_size = size,
-          .scale = 1 / std::sqrt(static_cast<float>(size)),
-          .causal = like.causal,
-          .prefix = t.integers({0, 5}),
-          .bias = like.bias ? t.input(f32, queries, 2 * 7) : Tensor{},
-          .mask = t.mask(like.mask, queries)};
-}
-
-template <class Build>
-std::optional<Check> attention_check(const Attention& like, Build build) {
-  if (!has_flash_kernels(like)) return std::nullopt;
-  return Check{
-      like.q.dtype,
-      fmt::format(", head size {}{}{}{}", like.head_size, word_if(like.causal, ", causal"),
-                  word_if(like.bias.cols > 0, ", bias"), word_if(like.mask.active(), ", dropout")),
-      build};
-}
-
-std::optional<Check> check_of(const Attention& like) {
-  return attention_check(like, [&](Trial& t) {
-    Attention k = attention_inputs(t, like);
-    k.out = t.output("out", k.q.dtype, k.q.rows, k.q.cols);
-    k.log_sum_exp = t.output("log_sum_exp", f32, k.q.rows, k.heads());
-    return k;
-  });
-}
-
-std::optional<Check> check_of(const AttentionBackward& like) {
-  return attention_check(like.forward, [&](Trial& t) {
-    Attention f = attention_inputs(t, like.forward);
-    const DType dtype = f.q.dtype;
-    f.out = t.input(dtype, f.q.rows, f.q.cols);
-    f.log_sum_exp = t.input(f32, f.q.rows, f.heads());
-    t.run_plain(f);
-    return AttentionBackward{
-        .forward = f,
-        .grad_out = t.input(dtype, f.q.rows, f.q.cols),
-        .grad_q = t.output("grad_q", dtype, f.q.rows, f.q.cols),
-        .grad_k = t.output("grad_k", dtype, f.k.rows, f.k.cols),
-        .grad_v = t.output("grad_v", dtype, f.v.rows, f.v.cols),
-        .grad_bias = f.bias ? t.output("grad_bias", f32, f.q.rows, f.bias.cols) : Tensor{}};
-  });
-}
-
-Check check_of(const AddBias& like) {
-  return {like.x.dtype, "", [&](Trial& t) {
-            const DType dtype = like.x.dtype;
-            return AddBias{t.input(dtype, rows, width), t.input(dtype, 1, width),
-                           t.output("out", dtype, rows, width)};
-          }};
-}
-
-Check check_of(const CrossEntropy& like) {
-  return {like.logits.dtype, row_variant(like.logits, {}, {}), [&](Trial& t) {
-            const auto classes = static_cast<int32_t>(like.classes);
-            return CrossEntropy{.logits = t.peaked_output("gradient", like.logits.dtype, 2,
-                                                          like.logits.cols, -2, 2),
-                                .labels = t.integers({classes / 3, classes - 1}),
-                                .classes = classes,
-                                .losses = t.output("losses", f32, 2, 1),
-                                .write_gradient = true,
-                                .grad_scale = 64};
-          }};
-}
-
-Check check_of(const Sum& like) {
-  return {like.x.dtype, word_if(like.squares, ", squares"), [&](Trial& t) {
-            return Sum{t.input(like.x.dtype, 1, length, 0, 1), 0.5f, like.squares,
-                       t.output("total", f64, 1, 1)};
-          }};
-}
-
-Check check_of(const Accumulate& like) {
-  return {
-      like.total.dtype,
-      fmt::format(", from {}{}", name_of(like.x.dtype), word_if(like.exact_below > 0, ", exact")),
-      [&](Trial& t) {
-        return Accumulate{t.input(like.x.dtype, 1, length),
-                          t.output("total", like.total.dtype, 1, length), 0.5,
-                          like.exact_below > 0 ? 1.0 : 0.0, true};
-      }};
-}
-
-Check check_of(const AdamW& like) {
-  const DType working = like.working ? like.working.dtype : f32;
-  return {working, "", [working](Trial& t) {
-            return AdamW{
-                .weights = t.output("weights", f32, 1, length),
-                .grads = t.input(f32, 1, length),
-                .first_moment = t.output("first_moment", f32, 1, length),
-                .second_moment = t.output("second_moment", f32, 1, length, 0.5f, 1),
-                .working = working == f32 ? Tensor{} : t.output("working", working, 1, length),
-                .grad_squares = t.input(f64, 1, 2, 1, 2),
-                .decayed = length / 2,
-                .clip = 1,
-                .learning_rate = 0.5,
-                .beta1 = 0.5,
-                .beta2 = 0.5,
-                .epsilon = 1e-8,
-                .weight_decay = 0.5};
-          }};
-}
-
-Check check_of(const MuonMomentum& like) {
-  return {like.direction.dtype, "", [&](Trial& t) {
-            return MuonMomentum{.grads = t.input(f32, 1, length),
-                                .momentum = t.output("momentum", f32, 1, length),
-                                .direction = t.output("direction", like.direction.dtype, 1, length),
-                                .grad_squares = t.input(f64, 1, 2, 1, 2),
-                                .clip = 1,
-                                .beta = 0.5f};
-          }};
-}
-
-Check check_of(const Normalize& like) {
-  return {like.out.dtype, fmt::format(", from {}", name_of(like.x.dtype)), [&](Trial& t) {
-            constexpr int64_t cols = 20'000;  // for two blocks
-            return Normalize{t.input(like.x.dtype, 2, cols),
-                             t.output("out", like.out.dtype, 2, cols), like.epsilon};
-          }};
-}
-
-Check check_of(const MuonStep& like) {
-  const DType working = like.working ? like.working.dtype : f32;
-  return {working, fmt::format(", from {}", name_of(like.step.dtype)), [&like, working](Trial& t) {
-            return MuonStep{
-                .weights = t.output("weights", f32, 1, length),
-                .step = t.input(like.step.dtype, 1, length),
-                .working = working == f32 ? Tensor{} : t.output("working", working, 1, length),
-                .grad_squares = t.input(f64, 1, 2, 1, 2),
-                .learning_rate = 0.5,
-                .weight_decay = 0.5};
-          }};
+// Only the naps count, and no long ones: a suspended process has not seen a hang.
+void await(cudaStream_t stream, const kernels::Kernel& kernel) {
+  const auto* product = std::get_if<kernels::Matmul>(&kernel);
+  const double patience = 10 + (product != nullptr ? kernels::cost_of(kernel).flops / 1e12 : 0);
+  for (double waited = 0; waited < patience; progress::beat()) {
+    const cudaError_t status = cudaStreamQuery(stream);
+    if (status != cudaErrorNotReady) return cuda::check(status, "it trapped");
+    const Stopwatch nap;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    waited += std::min(nap.seconds(), 0.1);
+  }
+  throw RunError("it did not end in {:.0f} s", patience);
 }
 
 }  // namespace
 
-void SelfChecks::check(Device& device, const Kernel& like, const Run& run) {
-  const auto check = std::visit([](const auto& k) { return std::optional(check_of(k)); }, like);
-  if (!check) return;
-  const std::string variant =
-      fmt::format("{} ({}{})", name_of(like), name_of(check->precision), check->variant);
-  if (passed_.contains(variant)) return;
-
-  Trial trial(device, run);
-  const std::string difference = trial.compare(check->build(trial));
-  if (!difference.empty()) {
-    throw RunError("{} ({}): the self-check of {} failed: {}", device.info().name,
-                   device.info().model, variant, difference);
+std::vector<KernelFault> SelfChecks::check(std::span<const kernels::Kernel> largest,
+                                           const ProviderChoice& choice,
+                                           const std::string& program) {
+  std::vector<Candidate> candidates;
+  std::set<std::string> known = passed_;
+  for (const kernels::Kernel& kernel : largest) {
+    const Candidate candidate{kernel, choice.first_for(kernel)};
+    const bool is_plainest = candidate.provider + 1 == providers_of(kernel).size();
+    if (is_plainest || !variant_to_check(kernel)) continue;
+    if (known.insert(title_of(candidate)).second) candidates.push_back(candidate);
   }
-  passed_.insert(variant);
-  progress::beat();
+  if (candidates.empty()) return {};
+
+  std::vector<Verdict> verdicts;
+  if (!program.empty()) verdicts = check_in_child(program, index_, candidates);
+  const bool goes_on = verdicts.empty() || verdicts.back().kind != Kind::fatal;
+  if (goes_on && verdicts.size() < candidates.size() && !program.empty()) {
+    log::info("no second process could use {}, so its kernels are tried in this one",
+              device_.info().name);
+  }
+  while (goes_on && verdicts.size() < candidates.size()) {
+    const Candidate& candidate = candidates[verdicts.size()];
+    if (verdicts.emplace_back(check(candidate)).kind != Kind::fatal) continue;
+    const char* variable = provider_of(candidate).variable;
+    throw RunError("{}{}", fault_of(candidate, verdicts.back()).message,
+                   variable != nullptr ? fmt::format(". Set {}=0 to do without it", variable) : "");
+  }
+
+  std::vector<KernelFault> faults;
+  for (size_t i = 0; i < verdicts.size(); ++i) {
+    if (verdicts[i].kind == Kind::passed) {
+      passed_.insert(title_of(candidates[i]));
+    } else {
+      faults.push_back(fault_of(candidates[i], verdicts[i]));
+    }
+  }
+  return faults;
+}
+
+Verdict SelfChecks::check(const Candidate& candidate) {
+  try {
+    const std::string difference = difference_in(candidate);
+    return {difference.empty() ? Kind::passed : Kind::wrong, difference};
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const RunError& error) {
+    // A launch that was refused leaves the context sound.
+    return {cudaStreamQuery(context_.stream) == cudaSuccess ? Kind::wrong : Kind::fatal,
+            error.what()};
+  }
+}
+
+std::string SelfChecks::difference_in(const Candidate& candidate) {
+  Context context = context_;
+  context.name = "a self-check";
+  context.quiet = true;
+  const TrialRun run = [&](const kernels::Kernel& kernel, bool plain) {
+    const Buffer workspace = device_.allocate(gpu_workspace_bytes(kernel), "a self-check");
+    context.workspace = workspace.get();
+    run_by(plain ? providers_of(kernel).size() - 1 : candidate.provider, context, kernel);
+    await(context.stream, kernel);
+  };
+  const auto* product = std::get_if<kernels::Matmul>(&candidate.like);
+  if (product == nullptr) return compare_with_plain(device_, candidate.like, run);
+
+  const auto choice = static_cast<int>(candidate.provider);
+  for (const auto& size : context.matmul_plans->one_size_for_each_algorithm(*product, choice)) {
+    std::string difference = compare_with_known_product(device_, context, size, run);
+    if (!difference.empty()) return difference;
+  }
+  return {};
+}
+
+KernelFault SelfChecks::fault_of(const Candidate& candidate, const Verdict& verdict) const {
+  const DeviceInfo info = device_.info();
+  return {op_of(candidate.like), std::string(provider_of(candidate).name),
+          fmt::format("the self-check of {} failed on {} ({}): {}", title_of(candidate), info.model,
+                      info.toolkit, verdict.detail)};
 }
 
 }  // namespace lockstep::cuda

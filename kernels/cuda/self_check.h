@@ -1,24 +1,35 @@
 #pragma once
 
-#include <functional>
 #include <set>
+#include <span>
 #include <string>
 
+#include "kernels/cuda/check_process.h"
+#include "kernels/cuda/providers.h"
 #include "kernels/device.h"
 
 namespace lockstep::cuda {
 
-// Compares each fast kernel with its simple twin, once for each variant, on a small input. A wrong
-// compiler, driver or card then stops the run instead of training it.
+// Holds each provider that a run would use to a known answer, so that a wrong compiler, library or
+// card costs speed and never the result.
 class SelfChecks {
  public:
-  // Queues a kernel, or with `plain` its twin.
-  using Run = std::function<void(const kernels::Kernel& kernel, bool plain)>;
+  SelfChecks(Device& device, int index, const Context& context)
+      : device_(device), index_(index), context_(context) {}
 
-  // Checks the variant that `like` would use, and throws a RunError if the two disagree.
-  void check(Device& device, const kernels::Kernel& like, const Run& run);
+  // As Device::self_check.
+  std::vector<KernelFault> check(std::span<const kernels::Kernel> largest,
+                                 const ProviderChoice& choice, const std::string& program);
+  // In this process.
+  Verdict check(const Candidate& candidate);
 
  private:
+  std::string difference_in(const Candidate& candidate);
+  KernelFault fault_of(const Candidate& candidate, const Verdict& verdict) const;
+
+  Device& device_;
+  int index_;
+  const Context& context_;
   std::set<std::string> passed_;
 };
 

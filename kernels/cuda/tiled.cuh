@@ -2,8 +2,8 @@
 
 #include "kernels/cuda/attention.cuh"
 
-// fp32 products of 64 x 64 tiles, for attention of any type and head size on any card. A head
-// passes through shared memory in slices of 64 columns, and a block writes one slice of its output.
+// Attention in tiles of 64 x 64, for any type and head size on any card. A head passes through
+// shared memory in slices of 64 columns, and a block writes up to two slices of its output.
 namespace lockstep::cuda::tiled {
 
 inline constexpr int side = 64;
@@ -12,10 +12,8 @@ inline constexpr int patches_across = side / patch_side;  // the threads that sh
 inline constexpr int threads = patches_across * patches_across;
 
 // The padding spreads neighbouring rows over the banks.
-using PaddedTile = float[side][side + 4];
-struct Operands {
-  PaddedTile left, right;
-};
+template <class T>
+using PaddedTile = T[side][side + 16 / sizeof(T)];
 
 // A thread's part of a tile.
 using Patch = std::array<Floats<patch_side>, patch_side>;
@@ -36,8 +34,24 @@ __device__ __forceinline__ void for_each_in_patch(Visit visit) {
   }
 }
 
-constexpr int slices_of(const AttentionProblem& p) {
-  return static_cast<int>(ceil_div(p.head_size, side));
+// The columns of a head that one block writes.
+inline constexpr int block_slices = 2;
+inline constexpr int part_columns = block_slices * side;
+using Part = std::array<Patch, block_slices>;
+
+constexpr int parts_of(const AttentionProblem& p) {
+  return static_cast<int>(ceil_div(p.head_size, part_columns));
+}
+
+// visit(patch, slice) for the slices of a head's `index`-th part that exist.
+template <class Visit>
+__device__ __forceinline__ void for_each_slice(const AttentionProblem& p, Part& part, int index,
+                                               Visit visit) {
+#pragma unroll
+  for (int s = 0; s < block_slices; ++s) {
+    const int slice = index * block_slices + s;
+    if (slice * side < p.head_size) visit(part[s], slice);
+  }
 }
 
 // Up to a tile's rows of one head of a tensor.
@@ -46,6 +60,7 @@ struct TileRows {
   int64_t start;
   int count;
   int size;
+  bool in_chunks;
 
   // From row `first` of a sequence of `length` rows at `offset`.
   __device__ TileRows(const AttentionProblem& p, const Tensor& of, int head, int64_t offset,
@@ -53,7 +68,8 @@ struct TileRows {
       : tensor(of),
         start((offset + first) * of.stride + head * p.head_size),
         count(lesser(length - first, side)),
-        size(static_cast<int>(p.head_size)) {}
+        size(static_cast<int>(p.head_size)),
+        in_chunks(p.in_chunks) {}
 
   __device__ bool holds(int row, int col) const { return row < count && col < size; }
   __device__ int64_t index(int row, int col) const { return start + row * tensor.stride + col; }
@@ -61,21 +77,40 @@ struct TileRows {
     return holds(row, col) ? load_element(tensor, index(row, col)) : 0;
   }
 
-  __device__ void stage(PaddedTile& tile, int slice) const {
+  template <class T>
+  __device__ void stage(PaddedTile<T>& tile, int slice) const {
+    if constexpr (sizeof(T) == 2) {
+      if (in_chunks) return stage_chunks(tile, slice);
+    }
     const int col = thread_index() % side;
 #pragma unroll 4
     for (int row = thread_index() / side; row < side; row += threads / side) {
-      tile[row][col] = at(row, slice * side + col);
+      tile[row][col] = static_cast<T>(at(row, slice * side + col));
     }
   }
 
-  __device__ __forceinline__ void store(const Patch& patch, int slice) const {
-    for_each_in_patch([&](int i, int j) {
-      const int col = slice * side + output_column(j);
-      if (holds(patch_row(i), col)) store_element(tensor, index(patch_row(i), col), patch[i][j]);
-    });
+  template <class T>
+  __device__ void stage_chunks(PaddedTile<T>& tile, int slice) const {
+    constexpr int row_chunks = side / 8;
+    const int col = thread_index() % row_chunks * 8;
+#pragma unroll
+    for (int done = 0; done < side; done += threads / row_chunks) {
+      const int row = done + thread_index() / row_chunks, source = slice * side + col;
+      store_aligned(&tile[row][col],
+                    holds(row, source) ? Packed<T>::fetch(tensor, index(row, source)) : uint4{});
+    }
   }
 };
+
+__device__ __forceinline__ void store_part(const AttentionProblem& p, const TileRows& to,
+                                           Part& part, int index, float scale) {
+  for_each_slice(p, part, index, [&](const Patch& patch, int slice) {
+    for_each_in_patch([&](int i, int j) {
+      const int row = patch_row(i), col = slice * side + output_column(j);
+      if (to.holds(row, col)) store_element(to.tensor, to.index(row, col), scale * patch[i][j]);
+    });
+  });
+}
 
 __device__ inline TileRows query_rows(const AttentionProblem& p, const Tensor& of,
                                       const Place& place, int head, int first) {
@@ -84,57 +119,6 @@ __device__ inline TileRows query_rows(const AttentionProblem& p, const Tensor& o
 __device__ inline TileRows key_rows(const AttentionProblem& p, const Tensor& of, const Place& place,
                                     int head, int first) {
   return {p, of, head, place.key_offset, place.keys, first};
-}
-
-// own * other^T, at patch_row(i) and score_column(j). By the whole block.
-__device__ __forceinline__ Patch dot_rows(Operands& shared, const TileRows& own,
-                                          const TileRows& other) {
-  Patch sums{};
-  for (int slice = 0; slice * side < own.size; ++slice) {
-    __syncthreads();
-    own.stage(shared.left, slice);
-    other.stage(shared.right, slice);
-    __syncthreads();
-    const int depth = patch_row(0) < own.count ? lesser(own.size - slice * side, side) : 0;
-#pragma unroll 1
-    for (int d = 0; d < depth; d += 4) {
-      Patch left, right;
-#pragma unroll
-      for (int i = 0; i < patch_side; ++i) {
-        left[i] = load_floats<4>(&shared.left[patch_row(i)][d]);
-        right[i] = load_floats<4>(&shared.right[score_column(i)][d]);
-      }
-      for_each_in_patch([&](int i, int j) {
-        for (int e = 0; e < 4; ++e) sums[i][j] += left[i][e] * right[j][e];
-      });
-    }
-  }
-  return sums;
-}
-
-// total += weights * a slice of other, at patch_row(i) and output_column(j). `weights` is laid out
-// as dot_rows leaves it, and has `rows` rows. By the whole block.
-__device__ __forceinline__ void add_weighted_rows(Operands& shared, Patch& total,
-                                                  const Patch& weights, int rows,
-                                                  const TileRows& other, int slice) {
-  __syncthreads();
-  for_each_in_patch(
-      [&](int i, int j) { shared.left[patch_row(i)][score_column(j)] = weights[i][j]; });
-  other.stage(shared.right, slice);
-  __syncthreads();
-  if (patch_row(0) >= rows || slice * side + output_column(0) >= other.size) return;
-#pragma unroll 1
-  for (int d = 0; d < other.count; d += 4) {
-    Patch left, right;
-#pragma unroll
-    for (int i = 0; i < patch_side; ++i) {
-      left[i] = load_floats<4>(&shared.left[patch_row(i)][d]);
-      right[i] = load_floats<4>(&shared.right[d + i][output_column(0)]);
-    }
-    for_each_in_patch([&](int i, int j) {
-      for (int e = 0; e < 4; ++e) total[i][j] += left[i][e] * right[e][j];
-    });
-  }
 }
 
 // The softmax's input for the dot product of a query and a key.

@@ -17,9 +17,10 @@ double tolerance_of(DType dtype) {
   return dtype == DType::f16 ? 0x1p-7 : 0x1p-13;
 }
 
+// Without the log_sum_exp of queries that see no key.
 double root_mean_square(const std::vector<float>& values) {
   double squares = 0;
-  for (const double value : values) squares += value * value;
+  for (const double value : values) squares += std::isinf(value) ? 0 : value * value;
   return std::sqrt(squares / static_cast<double>(values.size()));
 }
 
@@ -90,10 +91,9 @@ Tensor Trial::integers(const std::vector<int32_t>& values) {
   return place(DType::i32, std::ssize(values), 1, values.data());
 }
 
-kernels::DropoutMask Trial::mask(const kernels::DropoutMask& like, int64_t rows) {
+kernels::DropoutMask Trial::mask(const kernels::DropoutMask& like, int64_t rows, float rate) {
   if (!like.active()) return {};
-  // Doubling is exact, so twins that fuse it differently still round a sum alike.
-  return {.rate = 0.5f, .site = 3, .row_keys = integers(draw_integers(rows, 0, 1 << 30))};
+  return {.rate = rate, .site = 3, .row_keys = integers(draw_integers(rows, 0, 1 << 30))};
 }
 
 std::vector<std::vector<float>> Trial::results(const kernels::Kernel& kernel, bool plain) {
@@ -114,9 +114,9 @@ std::string Trial::compare(const kernels::Kernel& kernel) {
         outputs_[o].peaked ? mean_magnitude(plain[o]) : root_mean_square(plain[o]);
     for (int64_t i = 0; i < std::ssize(plain[o]); ++i) {
       const double allowed = tolerance * (std::abs(plain[o][i]) + typical);
-      if (std::abs(fast[o][i] - plain[o][i]) <= allowed) continue;
+      if (fast[o][i] == plain[o][i] || std::abs(fast[o][i] - plain[o][i]) < allowed) continue;
       const int64_t cols = outputs_[o].tensor.cols;
-      return fmt::format("{}[{}, {}] is {:.5g}, but the simple kernel gives {:.5g}",
+      return fmt::format("{}[{}, {}] is {:.5g}, but the plain kernel gives {:.5g}",
                          outputs_[o].name, i / cols, i % cols, fast[o][i], plain[o][i]);
     }
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cuda/self_check.h"
+#include "kernels/cuda/check_problems.h"
 
 namespace lockstep::cuda {
 
@@ -13,7 +13,7 @@ namespace lockstep::cuda {
 // every run, so a check that passes on a kind of card always does.
 class Trial {
  public:
-  Trial(Device& device, const SelfChecks::Run& run) : device_(device), run_(run) {}
+  Trial(Device& device, const TrialRun& run) : device_(device), run_(run) {}
 
   // Uniform in [low, high).
   Tensor input(DType dtype, int64_t rows, int64_t cols, float low = -1, float high = 1);
@@ -25,8 +25,9 @@ class Trial {
                        float high);
   Tensor integers(const std::vector<int32_t>& values);
   std::vector<int32_t> draw_integers(int64_t count, int32_t low, int32_t high);
-  // Active if `like` is.
-  kernels::DropoutMask mask(const kernels::DropoutMask& like, int64_t rows);
+  // Active if `like` is. Doubling is exact, so at the default rate twins that fuse it differently
+  // still round a sum alike.
+  kernels::DropoutMask mask(const kernels::DropoutMask& like, int64_t rows, float rate = 0.5f);
 
   // Runs a twin now, to make inputs for the kernel on trial.
   void run_plain(const kernels::Kernel& kernel) const { run_(kernel, true); }
@@ -47,7 +48,7 @@ class Trial {
   std::vector<std::vector<float>> results(const kernels::Kernel& kernel, bool plain);
 
   Device& device_;
-  const SelfChecks::Run& run_;
+  const TrialRun& run_;
   uint64_t draws_ = 0;
   std::vector<Buffer> buffers_;
   std::vector<Output> outputs_;

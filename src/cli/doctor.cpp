@@ -10,6 +10,7 @@
 #include "comm/agreement.h"
 #include "comm/naming.h"
 #include "comm/placement.h"
+#include "comm/providers.h"
 #include "comm/run_folder.h"
 #include "comm/threads.h"
 #include "core/log.h"
@@ -20,6 +21,7 @@ namespace {
 
 constexpr int64_t least_shared_memory = int64_t{256} << 20;  // containers default to 64 MiB
 constexpr int64_t rows = 40;                                 // of the kernels' test inputs
+constexpr int64_t head_sizes[] = {32, 64, 128};
 
 using Formula = std::function<float(int64_t row, int64_t col)>;
 
@@ -74,8 +76,19 @@ class Matrix {
 };
 
 void run_once(Device& device, const kernels::Kernel& kernel) {
-  device.prepare(kernel);  // on a GPU, this also compares a fast kernel with its simple twin
+  device.prepare(kernel);
   device.run(kernel);
+}
+
+// The shapes of the kernels below, for the self-checks that training would begin with.
+void add_shapes(std::vector<kernels::Kernel>& shapes, DType dtype) {
+  const Tensor square{nullptr, dtype, rows, rows};
+  shapes.emplace_back(kernels::Matmul{.a = square, .b = square, .out = square});
+  for (const int64_t size : head_sizes) {
+    const Tensor x{nullptr, dtype, rows, size};
+    const kernels::Attention forward{.q = x, .k = x, .v = x, .head_size = size, .causal = true};
+    shapes.insert(shapes.end(), {forward, kernels::AttentionBackward{forward}});
+  }
 }
 
 // A matrix of small integers, times a permutation.
@@ -123,11 +136,14 @@ void check_kernels(World& world, Device& device) {
   if (info.kind == DeviceKind::cpu || info.fastest_precision == DType::bf16) {
     dtypes.push_back(DType::bf16);
   }
+  std::vector<kernels::Kernel> shapes;
+  for (const DType dtype : dtypes) add_shapes(shapes, dtype);
+  agree_on_providers(world, device, shapes);
   std::string names;
   world.together([&] {
     for (const DType dtype : dtypes) {
       check_matmul(device, dtype);
-      for (const int64_t head_size : {32, 64, 128}) check_attention(device, dtype, head_size);
+      for (const int64_t head_size : head_sizes) check_attention(device, dtype, head_size);
       names += fmt::format("{}{}", names.empty() ? "" : ", ", name_of(dtype));
       progress::beat();
     }
@@ -182,7 +198,9 @@ ExitCode doctor(World& world, const DoctorOptions& options) {
   Placement placement = place_rank(world, options.device, options.threads);
   const DeviceInfo info = placement.device->info();
   report_each(world, "device", info.model);
-  if (info.kind == DeviceKind::cuda) report_each(world, "libraries", placement.group->versions());
+  if (info.kind == DeviceKind::cuda) {
+    report_each(world, "libraries", fmt::format("{}, {}", nccl_version(), info.toolkit));
+  }
   check_kernels(world, *placement.device);
   measure_connections(world, placement);
   placement.group->close();

@@ -6,6 +6,7 @@
 #include "comm/job.h"
 #include "comm/launch.h"
 #include "core/log.h"
+#include "kernels/device.h"
 
 namespace lockstep::cli {
 namespace {
@@ -58,6 +59,7 @@ ExitCode run_rank(World& world, const Arguments& arguments, const Deck& deck) {
 }
 
 int run(int argc, char** argv) {
+  serve_self_checks();
   const Arguments arguments = parse_arguments(argc, argv);
   const std::string& command = arguments.command;
   if (command.empty() && arguments.mistake.empty()) return 0;

@@ -17,8 +17,8 @@ struct Supposition {
 
 // This machine stands in for whatever the deck and the command leave open.
 Supposition suppose(const Deck& deck, int ranks) {
-  const int gpus = deck.device == "cpu" ? 0 : visible_gpus().count;
-  const bool on_gpu = deck.device == "cuda" || gpus > 0;
+  const auto [gpus, why_none, is_broken] = deck.device == "cpu" ? VisibleGpus{} : visible_gpus();
+  const bool on_gpu = deck.device == "cuda" || gpus > 0 || is_broken;
   if (ranks == 0) ranks = std::max(gpus, 1);
   const int64_t share = std::max<int64_t>(std::ssize(allowed_cores()) / ranks, 1);
   const auto threads = static_cast<int>(deck.parallel.threads.value_or(share));

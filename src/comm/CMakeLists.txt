@@ -9,7 +9,8 @@ target_link_options(lockstep_comm INTERFACE LINKER:--build-id)  # build_identity
 
 # These call open_gpu and open_nccl_group, so a program links lockstep_nccl, or its simulated twin,
 # after this library.
-lockstep_library(placement SOURCES launch.cpp placement.cpp PUBLIC lockstep_comm PRIVATE lockstep_cpu)
+lockstep_library(placement SOURCES launch.cpp placement.cpp providers.cpp
+  PUBLIC lockstep_comm PRIVATE lockstep_cpu)
 
 if(LOCKSTEP_HAS_CUDA)
   lockstep_library(nccl SOURCES nccl_communicator.cpp nccl_group.cpp

@@ -19,7 +19,7 @@ class Group {
 
   virtual ~Group() = default;
 
-  // Sums a contiguous fp32 or fp64 tensor in place, once the kernels queued so far have run.
+  // Sums a contiguous fp32, fp64 or bf16 tensor in place, once the kernels queued so far have run.
   virtual Ticket start_all_reduce(const Tensor& tensor) = 0;
   // For the next two, the tensor is [1, ranks * n], and the r-th n values are rank r's slice.
   // Sums as above, but only into each rank's own slice. The other slices become undefined.
@@ -32,13 +32,16 @@ class Group {
   virtual void poll() {}
   // The orderly end, on all ranks together. The destructor alone never waits for another rank.
   virtual void close() {}
-
-  // Of the libraries behind it, if they are not MPI.
-  virtual std::string versions() const { return ""; }
 };
 
+// Loss scaling could not tell an overflow of fp16 sums from one of the gradients.
+inline bool is_summable(DType dtype) { return dtype != DType::f16 && dtype != DType::i32; }
+
+// For host memory. With one rank it touches none, and so serves a GPU too.
 std::unique_ptr<Group> open_mpi_group(World& world);
 // `gpu` comes from open_gpu, and must outlive the group.
 std::unique_ptr<Group> open_nccl_group(World& world, Device& gpu);
+// "NCCL 2.28.3", or "no NCCL".
+std::string nccl_version();
 
 }  // namespace lockstep

@@ -6,11 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "comm/launcher.h"
 #include "comm/stop.h"
@@ -23,15 +22,16 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// The bundle starts the loader as the program, and passes its launcher as argv[0].
+bool is_own_loader() { return getauxval(AT_BASE) == 0; }
+
 // The ranks share out the cores themselves, so mpirun is told neither to count nor to bind them.
 Words mpirun_command(char** argv, int ranks) {
-  std::array<char, PATH_MAX> program{};
-  // The bundle starts the loader as the program, and passes its launcher as argv[0].
-  const bool found =
-      getauxval(AT_BASE) != 0 && readlink("/proc/self/exe", program.data(), program.size() - 1) > 0;
+  std::error_code unreadable;
+  const std::string program = std::filesystem::read_symlink(own_program(), unreadable);
   Words words = {"mpirun", "-n", std::to_string(ranks), "--bind-to", "none", "--oversubscribe"};
   if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
-  words.emplace_back(found ? program.data() : argv[0]);
+  words.emplace_back(is_own_loader() || unreadable ? argv[0] : program);
   for (char** word = argv + 1; *word != nullptr; ++word) words.emplace_back(*word);
   return words;
 }
@@ -114,6 +114,8 @@ ExitCode run_under_mpirun(const Words& command) {
 }
 
 }  // namespace
+
+std::string own_program() { return is_own_loader() ? program_invocation_name : "/proc/self/exe"; }
 
 void launch_ranks(char** argv, int ranks, std::string_view device) {
   const bool alone = !launcher::is_present();

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace lockstep {
+
+// What a child of this process can run to be the same program.
+std::string own_program();
 
 // Call it before run_job. Started alone, a process that wants several ranks runs its own command
 // line under mpirun and exits with that job's code; otherwise this returns. `ranks` is --ranks, or

@@ -8,6 +8,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <vector>
 
@@ -29,6 +30,13 @@ void add(const void* a, const void* b, void* out, int64_t count) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     static_cast<T*>(out)[i] = static_cast<const T*>(a)[i] + static_cast<const T*>(b)[i];
+  }
+}
+
+void add_bf16(const void* terms, std::vector<float>& sums) {
+#pragma omp simd
+  for (size_t i = 0; i < sums.size(); ++i) {
+    sums[i] += std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(terms)[i]} << 16);
   }
 }
 
@@ -117,9 +125,8 @@ class MpiGroup final : public Group {
 
   Ticket start(Collective collective) {
     const Tensor& tensor = collective.tensor;
-    const bool summable = tensor.dtype == DType::f32 || tensor.dtype == DType::f64;
     const bool sliced = !(collective.sums && collective.gathers);
-    if (!tensor.contiguous() || (collective.sums && !summable) ||
+    if (!tensor.contiguous() || (collective.sums && !is_summable(tensor.dtype)) ||
         (sliced && tensor.count() % size_ != 0)) {
       throw RunError("{} over {} ranks cannot take a{} [{}, {}] {} tensor", collective.kind, size_,
                      tensor.contiguous() ? "" : " strided", tensor.rows, tensor.cols,
@@ -216,6 +223,12 @@ class MpiGroup final : public Group {
   void sum_parts(const Collective& c) {
     const Piece own = piece(c, rank_, c.next_sum);
     const auto part = [&](int rank) { return rank == rank_ ? own.data : inbox_of(rank); };
+    if (c.tensor.dtype == DType::bf16) {
+      const int64_t count = own.bytes / size_of(DType::bf16);
+      wide_sums_.assign(count, 0);
+      for (int rank = 0; rank < size_; ++rank) add_bf16(part(rank), wide_sums_);
+      return narrow(wide_sums_.data(), own.data, DType::bf16, count);
+    }
     const auto add_parts = c.tensor.dtype == DType::f32 ? add<float> : add<double>;
     for (int rank = 1; rank < size_; ++rank) {
       add_parts(part(0), part(rank), rank == size_ - 1 ? own.data : part(0),
@@ -236,6 +249,7 @@ class MpiGroup final : public Group {
   int size_;
   int64_t piece_bytes_;
   std::vector<std::byte> inbox_;  // a piece from each peer
+  std::vector<float> wide_sums_;  // of a bf16 piece, which is rounded once
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::deque<Collective> queue_;  // only the first is under way
   std::vector<MPI_Request> sends_;

@@ -8,4 +8,6 @@ std::unique_ptr<Group> open_nccl_group(World& /*world*/, Device& /*gpu*/) {
   throw InputError("cannot use NCCL: {}", visible_gpus().why_none);
 }
 
+std::string nccl_version() { return "no NCCL"; }
+
 }  // namespace lockstep

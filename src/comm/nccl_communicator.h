@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-// A non-blocking NCCL communicator over all ranks. NCCL allows one thread inside at a time, so
-// every call goes through here. Only `abort` may come from another thread.
+// An NCCL communicator over all ranks. NCCL allows one thread inside at a time, so every call goes
+// through here. Only `abort` may come from another thread.
 class NcclCommunicator {
  public:
   explicit NcclCommunicator(World& world) : world_(world) {}

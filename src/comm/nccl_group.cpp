@@ -123,18 +123,6 @@ class NcclGroup final : public Group {
     collective_log::set_abort_hook({});
   }
 
-  std::string versions() const override {
-    int nccl = 0;
-    int runtime = 0;
-    int driver = 0;
-    ncclGetVersion(&nccl);
-    cudaRuntimeGetVersion(&runtime);
-    cudaDriverGetVersion(&driver);
-    return fmt::format("NCCL {}.{}.{}, CUDA {}.{}, a driver for CUDA {}.{}", nccl / 10000,
-                       nccl / 100 % 100, nccl % 100, runtime / 1000, runtime / 10 % 100,
-                       driver / 1000, driver / 10 % 100);
-  }
-
  private:
   struct Collective {
     std::string name;           // "NCCL all-reduce 1882"
@@ -145,8 +133,8 @@ class NcclGroup final : public Group {
   Collective& slot(Ticket ticket) { return collectives_[ticket % most_in_flight]; }
 
   static void require_summable(const Tensor& tensor) {
-    if (!tensor.contiguous() || (tensor.dtype != DType::f32 && tensor.dtype != DType::f64)) {
-      throw RunError("ranks sum only contiguous fp32 or fp64 tensors");
+    if (!tensor.contiguous() || !is_summable(tensor.dtype)) {
+      throw RunError("ranks sum only contiguous fp32, fp64 or bf16 tensors");
     }
   }
 

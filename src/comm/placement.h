@@ -24,8 +24,11 @@ struct Placement {
 // Its target is lockstep_placement. The program links open_gpu and open_nccl_group.
 Placement place_rank(World& world, std::string_view device, int threads);
 
+enum class Summing { at_once, in_halves };  // an all-reduce; a reduce-scatter and an all-gather
+
 // On all ranks together: sums `count` fp32 values whose answer is known, and returns the seconds
 // that it took. A wrong answer is a SharedError.
-double time_known_sum(World& world, Placement& placement, int64_t count);
+double time_known_sum(World& world, Placement& placement, int64_t count,
+                      Summing by = Summing::at_once);
 
 }  // namespace lockstep

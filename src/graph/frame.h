@@ -14,6 +14,10 @@ struct Moment {
   int64_t targets = 1;  // in this step, over all ranks
   double learning_rate = 0;
   int64_t update = 1;  // counts from 1
+
+  // The loss's gradient. It differs from step to step, so it is an input and no kernel's argument.
+  static constexpr const char* grad_scale_input = "grad_scale";
+  float grad_scale() const { return loss_scale / static_cast<float>(targets); }
 };
 
 enum class Collective { all_reduce, reduce_scatter, all_gather };

@@ -28,8 +28,7 @@ class ChunkedLoss {
     int64_t first;
     Tensor logits;
     Tensor losses;
-    bool write_gradient;
-    float grad_scale;
+    Tensor grad_scale;  // absent unless training
 
     Tensor of(const Tensor& all_rows) const { return all_rows.slice_rows(first, logits.rows); }
   };
@@ -39,9 +38,11 @@ class ChunkedLoss {
                   Value total, Score score) {
     const ChunkedLoss loss(graph, x, classifier, total, std::move(score));
     if (graph.mode() != Mode::training) return graph.add(name, loss);
+    const Value grad_scale =
+        graph.declare({Moment::grad_scale_input, DType::f32, 1, 1, Storage::input});
     graph.add(name, {}, [=](Backward& backward) {
       ChunkedLoss with_gradients = loss;
-      with_gradients.differentiates_ = true;
+      with_gradients.grad_scale_ = grad_scale;
       with_gradients.dx_ = backward.to(x);
       backward.add(with_gradients);
     });
@@ -54,12 +55,11 @@ class ChunkedLoss {
     for (int64_t first = 0; first == 0 || first < rows; first += chunk_rows) {
       const int64_t count = std::min(chunk_rows, rows - first);
       const Chunk chunk{first, f.scratch(logits_).slice_rows(0, count),
-                        f.scratch(losses_).slice_rows(first, count), differentiates_,
-                        f.moment().loss_scale / static_cast<float>(f.moment().targets)};
+                        f.scratch(losses_).slice_rows(first, count), f.read(grad_scale_)};
       f.run(scores(chunk.of(f.read(x_)), f.read(classifier_.table), f.read(classifier_.bias),
                    classifier_.scale, chunk.logits));
       score_(f, chunk);
-      if (differentiates_) carry_back(f, chunk);
+      if (grad_scale_) carry_back(f, chunk);
     }
     f.run(kernels::Sum{.x = f.write(losses_), .total = f.update(total_)});
   }
@@ -100,7 +100,7 @@ class ChunkedLoss {
   Score score_;
   Value logits_;
   Value losses_;
-  bool differentiates_ = false;
+  Value grad_scale_;
   Value dx_;
 };
 
@@ -112,7 +112,7 @@ void cross_entropy(Graph& graph, const std::string& name, Value x, const Classif
   const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
     const Tensor chunk_hits = hits ? chunk.of(f.scratch(row_hits)) : Tensor{};
     f.run(kernels::CrossEntropy{chunk.logits, chunk.of(f.read(labels)), classifier.classes,
-                                chunk.losses, chunk.write_gradient, chunk.grad_scale, chunk_hits});
+                                chunk.losses, chunk.grad_scale, chunk_hits});
     if (hits) f.run(kernels::Sum{.x = chunk_hits, .total = f.update(hits)});
   };
   ChunkedLoss::add(graph, name, x, classifier, total, score);
@@ -122,7 +122,7 @@ void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
                           const Classifier& classifier, Value labels, Value total) {
   const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
     f.run(kernels::BinaryCrossEntropy{chunk.logits, chunk.of(f.read(labels)), chunk.losses,
-                                      chunk.write_gradient, chunk.grad_scale});
+                                      chunk.grad_scale});
   };
   ChunkedLoss::add(graph, name, x, classifier, total, score);
 }

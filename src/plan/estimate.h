@@ -4,11 +4,6 @@
 
 namespace lockstep {
 
-// Whether a phase counts towards MFU. Recomputing is overhead, and so is the optimizer.
-inline bool is_model_work(Phase phase) {
-  return phase == Phase::forward || phase == Phase::backward;
-}
-
 // The speeds of one rank's hardware, real or imagined.
 struct Speeds {
   double flops = 0;             // a second, in matrix products

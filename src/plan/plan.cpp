@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/backward.h"
+#include "graph/padding.h"
 #include "plan/passes.h"
 
 namespace lockstep {
@@ -23,16 +24,23 @@ int64_t reserve_bytes(DeviceKind device) {
   return (device == DeviceKind::cpu ? 96 : 1024) * mebibyte;
 }
 
+int64_t most_tokens(const PlanRequest& request, const Strategy& strategy) {
+  return std::clamp(strategy.micro_tokens, request.largest_example(), request.largest_share());
+}
+
 Graph::Settings settings_for(const PlanRequest& request, const Strategy& strategy) {
   Sizes capacity;
   capacity[Extent::tokens] = capacity[Extent::typed_tokens] = capacity[Extent::targets] =
-      std::clamp(strategy.micro_tokens, request.largest_example(), request.largest_share());
+      most_tokens(request, strategy);
   capacity[Extent::boundaries] = request.batch_size * request.sequences_per_example + 1;
   capacity[Extent::example_boundaries] = request.batch_size + 1;
   capacity[Extent::longest] = capacity[Extent::context] = request.max_length;
   capacity[Extent::longest_example] = request.largest_example();
   capacity[Extent::predictions] = 1;
+  // Both before the task derives its own extents from these, and after.
+  if (request.pads()) capacity = padded_capacity(capacity);
   request.reserve(capacity);
+  if (request.pads()) capacity = padded_capacity(capacity);
   return {request.dtype, capacity, chunk_bytes(request.device)};
 }
 
@@ -162,6 +170,8 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
   count_what_steps_need(*this);
 }
 
+int64_t Plan::capacity() const { return most_tokens(request, strategy); }
+
 int64_t Plan::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : graph.parameters()) count += parameter.count();
@@ -174,6 +184,16 @@ int64_t Plan::trained_count() const {
     if (parameter.gradient) count += parameter.count();
   }
   return count;
+}
+
+std::vector<kernels::Kernel> Plan::kernels() const {
+  std::vector<kernels::Kernel> all;
+  for (const Program* program : programs()) {
+    for (const Node& node : program->steps) {
+      all.insert(all.end(), node.kernels.begin(), node.kernels.end());
+    }
+  }
+  return all;
 }
 
 std::string Plan::listing() const {

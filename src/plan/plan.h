@@ -58,9 +58,11 @@ struct Plan {
   int64_t arena_bytes = 0;
   MemoryUse memory;
 
-  int64_t capacity() const { return graph.settings().capacity[Extent::tokens]; }
+  int64_t capacity() const;  // the tokens of a micro-batch, before any padding
   int64_t parameter_count() const;
   int64_t trained_count() const;  // fewer with LoRA
+  // Of all programs, at their largest sizes and without data.
+  std::vector<kernels::Kernel> kernels() const;
   // Every step with what it writes, for people.
   std::string listing() const;
 };

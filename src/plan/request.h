@@ -27,8 +27,10 @@ struct PlanRequest {
   int ranks = 1;
   int rank = 0;
   bool reproducible = false;
+  DType reduce_in = DType::f32;  // of gradients on the wire
   bool reuse = true;
 
+  bool pads() const { return device == DeviceKind::cuda && mode == Mode::training; }
   int64_t largest_example() const { return sequences_per_example * max_length; }
   // The most tokens that one rank can be dealt in a step.
   int64_t largest_share() const {

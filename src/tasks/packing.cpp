@@ -45,6 +45,24 @@ void score_words(Graph& graph, const Head& head) {
                      graph.mode() == Mode::evaluating ? Totals::hits_in(graph) : Value{});
 }
 
+void pad_columns(Feed& feed, const Sizes& padded, const Graph& graph,
+                 std::span<const Value> inputs) {
+  static_assert(kernels::padding_label == -1);
+  for (const Value input : inputs) {
+    const ValueInfo& info = graph[input];
+    const auto column = feed.columns.find(info.name);
+    if (column == feed.columns.end()) continue;
+    const bool holds_offsets =
+        info.rows == Extent::boundaries || info.rows == Extent::example_boundaries;
+    std::vector<int32_t>& values = column->second;
+    values.resize(info.rows.in(padded), holds_offsets ? int32_t{values.back()} : -1);
+  }
+  for (const Value input : inputs) {
+    if (feed.columns.contains(graph[input].name + ".order")) sort_ids(feed, graph[input].name);
+  }
+  feed.sizes = padded;
+}
+
 Packer::Packer() { column("boundaries").push_back(0); }
 
 void Packer::add(const Example& sequence, uint64_t random_key, int64_t first_position) {

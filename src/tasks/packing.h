@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "data/example.h"
 #include "graph/feed.h"
 #include "models/model.h"
@@ -17,6 +19,11 @@ ops::Selection scored_selection(Graph& graph);
 Value scored_rows(Graph& graph, Value states);
 // Ends a graph whose head chooses among tokens: with the loss against "labels", or with "logits".
 void score_words(Graph& graph, const Head& head);
+
+// Lengthens the columns of a graph's `inputs` to these sizes. Further sequences are empty, and all
+// else gets -1: a row of zeros, without a label.
+void pad_columns(Feed& feed, const Sizes& padded, const Graph& graph,
+                 std::span<const Value> inputs);
 
 // Lays sequences end to end.
 class Packer {

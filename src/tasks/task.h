@@ -98,6 +98,8 @@ class Task {
   virtual void build(Graph& graph) const = 0;
   // A micro-batch for that graph, which may be empty. Its size of `targets` divides the loss.
   virtual Feed pack(std::span<const Drawn> examples) const = 0;
+  // Puts in any padding that does not belong at a column's end. pad_columns does the rest.
+  virtual void pad_within(Feed& /*feed*/, const Sizes& /*padded*/) const {}
 
   // Evaluation. The names are those of the tally, in the order of the report; one that counted
   // nothing is left out. "perplexity" comes from the loss.

@@ -167,6 +167,25 @@ Feed TwoStreamTask::pack(std::span<const Drawn> examples) const {
   return std::move(packer).finish(examples.empty() ? 0 : examples.front().step_key);
 }
 
+// The queries follow the content's padding, and the distances stay centred on 0.
+void TwoStreamTask::pad_within(Feed& feed, const Sizes& padded) const {
+  const auto insert = [&](const char* name, int64_t place, int64_t count, int32_t value) {
+    std::vector<int32_t>& column = feed.columns[name];
+    column.insert(column.begin() + place, count, value);
+  };
+  const int64_t tokens = feed.sizes[Extent::tokens], spare = padded[Extent::tokens] - tokens;
+  for (const char* name :
+       {"stream_tokens", "stream_keys", "masks", "content.slots", "queries.slots"}) {
+    insert(name, tokens, spare, -1);
+  }
+  for (int32_t& row : feed.columns["queries.rows"]) row += static_cast<int32_t>(spare);
+  insert("places", tokens, spare, 0);
+  feed.columns["places"].resize(padded[Extent::both_streams], 0);
+
+  const int64_t farther = (padded[Extent::distances] - feed.sizes[Extent::distances]) / 2;
+  for (const char* name : {"distances", "distance_keys"}) insert(name, 0, farther, -1);
+}
+
 std::vector<int32_t> TwoStreamTask::go_on(const Example& prompt, std::vector<int32_t> end_tokens,
                                           Runner& runner, uint64_t key) const {
   const int64_t length = std::ssize(prompt.tokens);

@@ -3,7 +3,6 @@
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/progress.h"
-#include "plan/estimate.h"
 #include "train/staging.h"
 
 namespace lockstep {
@@ -22,18 +21,17 @@ bool is_finite(Device& device, const Tensor& tensor) {
 }
 
 // Of all that decides the kernels of a micro-batch. The binding fails if Moment gains a field.
-uint64_t key_of(const void* memory, const Sizes& sizes, const Moment& moment) {
+uint64_t key_of(const void* memory, const Sizes& sizes, const Moment& moment, bool reproducible) {
   static_assert(std::has_unique_object_representations_v<Sizes>);
   const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = moment;
-  return Digest()
-      .add(reinterpret_cast<uintptr_t>(memory))
+  Digest key;
+  key.add(reinterpret_cast<uintptr_t>(memory))
       .add_bytes(&sizes, sizeof sizes)
       .add(uint64_t{first})
-      .add(uint64_t{last})
-      .add(micro_batches)
-      .add_bytes(&loss_scale, sizeof loss_scale)
-      .add(targets)
-      .value();
+      .add(uint64_t{last});
+  // Only the change to fixed point takes these as arguments.
+  if (reproducible) key.add(micro_batches).add_bytes(&loss_scale, sizeof loss_scale);
+  return key.value();
 }
 
 }  // namespace
@@ -41,11 +39,9 @@ uint64_t key_of(const void* memory, const Sizes& sizes, const Moment& moment) {
 Executor::Executor(const Plan& plan, Device& device, Group& group)
     : plan_(plan), device_(device), group_(group), written_at_(plan.graph.value_count()) {
   progress::at("preparing the kernels");
-  for (const Program* program : plan.programs()) {
-    for (const Node& node : program->steps) {
-      for (const kernels::Kernel& kernel : node.kernels) device.prepare(kernel);
-      progress::beat();
-    }
+  for (const kernels::Kernel& kernel : plan.kernels()) {
+    device.prepare(kernel);
+    progress::beat();
   }
 
   progress::at("allocating memory");
@@ -63,7 +59,7 @@ void Executor::run(const Program& program, const Feed& feed, const Moment& momen
   upload_inputs(program, feed);
   // Not the update, whose learning rate and number are new each time.
   if (&program == &plan_.train && plan_.request.reuse && !timeline_.is_recording()) {
-    stretch_ = key_of(memory_.get(), sizes_, moment);
+    stretch_ = key_of(memory_.get(), sizes_, moment, plan_.request.reproducible);
     device_.begin_stretch(*stretch_);
   }
   run_steps(program, [](int /*step*/) {});
@@ -105,8 +101,13 @@ void Executor::upload_inputs(const Program& program, const Feed& feed) {
   host_copies_.clear();
   for (const Value input : program.inputs) {
     const std::string& name = plan_.graph[input].name;
-    const std::span<const int32_t> column = feed.column(name);
     const Tensor to = locate(input, sizes_);
+    if (name == Moment::grad_scale_input) {
+      const float scale = moment_.grad_scale();
+      timeline_.wait_for(Span::Activity::data, "upload", [&] { device_.upload(&scale, to); });
+      continue;
+    }
+    const std::span<const int32_t> column = feed.column(name);
     if (std::ssize(column) != to.rows || to.rows > plan_.graph.largest(input).rows) {
       throw RunError("the micro-batch's {} {} do not match the plan", column.size(), name);
     }
@@ -191,20 +192,20 @@ Frame::Gradient Executor::gradient(Value parameter) {
 }
 
 void Executor::run(const kernels::Kernel& kernel) {
+  if (!timeline_.is_recording()) return device_.run(kernel);
   const kernels::Cost cost = kernels::cost_of(kernel, [&](const Tensor& input) {
     const auto copy = host_copies_.find(input.data);
     return copy == host_copies_.end() ? nullptr : copy->second;
   });
-  if (running_ != nullptr && is_model_work(running_->phase)) model_flops_ += cost.flops;
-  if (!timeline_.is_recording()) return device_.run(kernel);
   timeline_.time({Span::Activity::kernel, running_, cost, variant_of(kernel), shape_of(kernel)},
                  [&] { device_.run(kernel); });
 }
 
 void Executor::communicate(std::string_view what, const std::function<void()>& work) {
-  if (stretch_) device_.end_stretch();
+  const bool interrupts = stretch_ && plan_.request.ranks > 1;  // a lone rank queues nothing
+  if (interrupts) device_.end_stretch();
   timeline_.time({Span::Activity::communication, running_, {what}}, work);
-  if (stretch_) device_.begin_stretch(++*stretch_);
+  if (interrupts) device_.begin_stretch(++*stretch_);
 }
 
 void Executor::start(Collective collective, Value value) {

@@ -33,8 +33,6 @@ class Executor final : private Frame {
   Totals take_totals();
   Tensor lasting(Value value) const { return locate(value, plan_.graph.settings().capacity); }
 
-  // What the forward and backward passes have computed since the last call: MFU's numerator.
-  double take_model_flops() { return std::exchange(model_flops_, 0); }
   Timeline& timeline() { return timeline_; }
 
   const Plan& plan() const { return plan_; }
@@ -69,7 +67,6 @@ class Executor final : private Frame {
   Timeline timeline_{device_};
   const Node* running_ = nullptr;
   std::map<const void*, const int32_t*> host_copies_;  // of the running program's inputs
-  double model_flops_ = 0;
 };
 
 }  // namespace lockstep

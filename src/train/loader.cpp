@@ -5,6 +5,9 @@
 #include "core/progress.h"
 #include "core/random.h"
 #include "data/dealing.h"
+#include "graph/padding.h"
+#include "plan/flops.h"
+#include "tasks/packing.h"
 
 namespace lockstep {
 
@@ -42,9 +45,15 @@ Batch Loader::load(int64_t step) const {
                        mode_ == Mode::training});
       progress::beat();
     }
-    const Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
+    Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
     batch.tokens += feed.sizes[Extent::tokens];
     batch.targets += feed.sizes[Extent::targets];
+    if (mode_ != Mode::training) continue;
+    batch.flops += model_flops(plan_, feed);
+    if (!request.pads()) continue;
+    const Sizes padded = padded_sizes(feed.sizes, plan_.graph.settings().capacity);
+    task_.pad_within(feed, padded);
+    pad_columns(feed, padded, plan_.graph, plan_.train.inputs);
   }
   return batch;
 }

@@ -15,6 +15,7 @@ struct Batch {
   std::vector<std::vector<Drawn>> examples;  // of each feed
   int64_t tokens = 0;
   int64_t targets = 0;
+  double flops = 0;           // of training on them. None of the three counts padding
   int64_t micro_batches = 0;  // over all ranks, not counting empty ones
 
   // The step's moment, for one of `feeds`.

@@ -96,7 +96,7 @@ class Loop {
     const Stepper::Outcome outcome = stepper_.step([&] { return wants_stop(); });
     journal_.add(outcome.record, outcome.busy_seconds);
     if (!outcome.failure.empty()) fail(outcome.failure);
-    profiler_.end_step();
+    profiler_.end_step(outcome.flops);
     stopping_ = outcome.stop;
     show(outcome.record);
     if (every(deck_.train.check_every)) require_same_weights(run_.replica, ExitCode::failure);

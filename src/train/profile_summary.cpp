@@ -7,7 +7,6 @@
 
 #include "core/log.h"
 #include "io/json.h"
-#include "plan/estimate.h"
 
 namespace lockstep {
 namespace {
@@ -148,12 +147,11 @@ ProfileSummary::ProfileSummary(std::span<const TimedStep> steps)
     seconds += weight * (each.end - each.begin);
     uploaded_bytes += weight * static_cast<double>(each.counts.uploaded_bytes);
     downloaded_bytes += weight * static_cast<double>(each.counts.downloaded_bytes);
+    model_flops += weight * each.model_flops;
     host_waits += weight * static_cast<double>(each.counts.host_waits);
     for (const Span& span : each.spans) {
       add(step, span, weight);
       add(*std::ranges::find(phases, phase_of(span), &Row::name), span, weight);
-      if (span.node != nullptr && is_model_work(span.node->phase))
-        model_flops += weight * span.cost.flops;
     }
   }
   phases.push_back({.name = "host", .seconds = seconds - step.seconds});

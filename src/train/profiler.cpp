@@ -75,9 +75,10 @@ void Profiler::begin_step(int64_t step) {
   if (active_) replica_.executor().timeline().begin_step(step);
 }
 
-void Profiler::end_step() {
+void Profiler::end_step(double model_flops) {
   if (!active_) return;
   steps_.push_back(replica_.executor().timeline().end_step());
+  steps_.back().model_flops = model_flops;
   if (std::ssize(steps_) == warm_up_steps + deck_.train.profile_steps) finish();
 }
 

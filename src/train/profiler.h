@@ -12,7 +12,7 @@ class Profiler {
   Profiler(const Deck& deck, Replica& replica, Peak& peak);
 
   void begin_step(int64_t step);
-  void end_step();
+  void end_step(double model_flops);
   // Writes what there is, if the run ends before all the steps were timed.
   void finish();
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "comm/agreement.h"
+#include "comm/providers.h"
 #include "core/log.h"
 #include "core/progress.h"
 #include "train/planning.h"
@@ -77,6 +78,9 @@ Replica::Replica(World& world, const Deck& deck, const ModelSource& source, Mode
       plan_(agree_on_plan(world, deck, source, mode, placement_)) {}
 
 void Replica::allocate() {
+  if (plan_.request.device == DeviceKind::cuda) {
+    agree_on_providers(world_, *placement_.device, plan_.kernels());
+  }
   world_.together([&] {
     free_bytes_at_first_ = placement_.device->free_bytes();
     executor_ = std::make_unique<Executor>(plan_, *placement_.device, *placement_.group);

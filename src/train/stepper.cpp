@@ -58,8 +58,8 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
                       .targets = record.targets,
                       .learning_rate = record.lr,
                       .update = state_.updates + 1};
-  replica_.executor().take_model_flops();  // those of an evaluation
   const Totals totals = record.targets > 0 ? compute(batch, moment) : Totals{};
+  const double own_flops = record.targets > 0 ? batch.flops : 0;
 
   // One sum carries the loss, the wish to stop, the work, and each rank's seconds and tokens.
   std::vector<double> sums(3 + 2 * world.size());
@@ -67,7 +67,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   const auto tokens = std::span(sums).last(world.size());
   sums[0] = totals.loss;
   sums[1] = wants_stop() ? 1 : 0;
-  sums[2] = replica_.executor().take_model_flops();
+  sums[2] = own_flops;
   seconds[world.rank()] = clock.seconds() - (progress::seconds_waited() - waited_before);
   tokens[world.rank()] = static_cast<double>(batch.tokens);
   sum(sums);
@@ -80,7 +80,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   record.flops = sums[2];
   record.seconds = clock.seconds();
 
-  Outcome outcome{record, seconds[world.rank()], sums[1] > 0};
+  Outcome outcome{record, seconds[world.rank()], own_flops, sums[1] > 0};
   if (overflowed) outcome.failure = judge_overflow(record, batch, moment);
   if (record.targets > 0) scaler_.observe(overflowed);
   if (!record.skipped) {

@@ -17,6 +17,7 @@ class Stepper {
   struct Outcome {
     StepRecord record;
     double busy_seconds = 0;  // this rank's, without its waits for the others
+    double flops = 0;         // this rank's
     bool stop = false;        // some rank wants to
     std::string failure;      // if the run cannot go on, why
   };

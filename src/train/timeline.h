@@ -31,6 +31,7 @@ struct TimedStep {
   double end = 0;
   std::vector<Span> spans;
   DeviceCounts counts;
+  double model_flops = 0;  // unlike the spans', without padding
 };
 
 // Times a step's work on the device's own clock. The host waits only once the step is over.

@@ -48,7 +48,38 @@ std::vector<AttentionSetup> setups() {
       {.name = "head_1", .queries = {5, 34}, .head_size = 1, .heads = 3},
       {.name = "head_7", .queries = {35, 4}, .head_size = 7, .heads = 3, .causal = true},
       {.name = "head_80", .queries = {18}, .head_size = 80, .heads = 2, .causal = true},
+      {.name = "head_48", .queries = {70, 9}, .head_size = 48, .heads = 2, .dropout = 0.1f},
+      {.name = "head_96_grouped",
+       .queries = {131},
+       .head_size = 96,
+       .heads = 2,
+       .key_heads = 1,
+       .causal = true},
+      {.name = "head_8", .queries = {35, 4}, .head_size = 8, .heads = 3, .causal = true},
+      {.name = "head_200",
+       .queries = {66, 3},
+       .head_size = 200,
+       .heads = 2,
+       .causal = true,
+       .bias = Bias::shared,
+       .reach = 4},
       {.name = "head_256", .queries = {19}, .head_size = 256},
+      {.name = "only_padding", .padding = 5},
+      {.name = "padded",
+       .queries = {70, 3, 0, 0},
+       .head_size = 64,
+       .heads = 2,
+       .key_heads = 1,
+       .causal = true,
+       .prefix = {5, 0, 0, 0},
+       .dropout = 0.1f,
+       .padding = 140},
+      {.name = "padded_cross",
+       .queries = {3, 0},
+       .keys = {40, 0},
+       .bias = Bias::per_query,
+       .reach = 2,
+       .padding = 21},
       {.name = "cross", .queries = {5, 66, 4, 0}, .keys = {97, 7, 0, 9}, .head_size = 64},
       {.name = "decoding", .queries = {1, 1, 3}, .keys = {200, 64, 66}, .causal = true},
       {.name = "queries_before_any_key", .queries = {70, 5}, .keys = {3, 0}, .causal = true},
@@ -116,7 +147,8 @@ void check_non_finite(Rig& rig, DType dtype, double bad) {
 
 kernels::AttentionBackward make_attention(Rig& rig, DType dtype, const AttentionSetup& s) {
   const std::vector<int32_t>& keys = s.keys.empty() ? s.queries : s.keys;
-  const int64_t rows = offsets_of(s.queries).back(), key_rows = offsets_of(keys).back();
+  const int64_t rows = offsets_of(s.queries).back() + s.padding;
+  const int64_t key_rows = offsets_of(keys).back() + s.padding;
   const int64_t width = s.heads * s.head_size, key_width = s.key_heads * s.head_size;
   const int64_t bias_width = s.heads * (2 * s.reach + 1);
   const bool biased = s.bias != Bias::none;

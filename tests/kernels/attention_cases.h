@@ -22,6 +22,7 @@ struct AttentionSetup {
   int64_t reach = 0;
   float dropout = 0;
   float sharpness = 1;  // the scale, in units of 1 / sqrt(head_size)
+  int64_t padding = 0;  // rows after the last sequence
   Layout layout;        // of q, k, v and their gradients
 };
 

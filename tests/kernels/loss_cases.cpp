@@ -17,8 +17,8 @@ void hits(Rig& rig, DType dtype, int64_t classes, int64_t padding) {
   };
   Tensor logits = rig.tensor(dtype, rows, classes, logit, {.gap = padding});
   logits.cols += padding;
-  rig.check(CrossEntropy{logits, rig.column(labels), classes, rig.output(DType::f32, rows, 1), true,
-                         1, rig.output(DType::f32, rows, 1, {.offset = 1})});
+  rig.check(CrossEntropy{logits, rig.column(labels), classes, rig.output(DType::f32, rows, 1),
+                         rig.number(1), rig.output(DType::f32, rows, 1, {.offset = 1})});
 }
 
 void binary_cross_entropies(Rig& rig, DType dtype) {
@@ -26,8 +26,9 @@ void binary_cross_entropies(Rig& rig, DType dtype) {
     for (const bool write_gradient : {false, true}) {
       Tensor logits = rig.normal(dtype, s.rows, 1, write_gradient ? 3 : 60, {.gap = s.width - 1});
       logits.cols = s.width;
-      rig.check(BinaryCrossEntropy{logits, rig.column(rig.integers(s.rows, 0, 2)),
-                                   rig.output(DType::f32, s.rows, 1), write_gradient, 12.5f});
+      rig.check(BinaryCrossEntropy{logits, rig.column(rig.integers(s.rows, padding_label, 2)),
+                                   rig.output(DType::f32, s.rows, 1),
+                                   write_gradient ? rig.number(12.5) : Tensor{}});
     }
   }
 }
@@ -38,9 +39,9 @@ CrossEntropy cross_entropy(Rig& rig, DType dtype, Shape s, int64_t padding, bool
   const auto logit = [&](int64_t) { return centre + deviation * rig.random_normal(); };
   Tensor logits = rig.tensor(dtype, s.rows, s.width, logit, {.gap = padding});
   logits.cols += padding;
-  return {logits,         rig.column(rig.integers(s.rows, 0, s.width)),
-          s.width,        rig.output(DType::f32, s.rows, 1, {.offset = 1}),
-          write_gradient, 12.5f};
+  return {logits, rig.column(rig.integers(s.rows, 0, s.width)), s.width,
+          rig.output(DType::f32, s.rows, 1, {.offset = 1}),
+          write_gradient ? rig.number(12.5) : Tensor{}};
 }
 
 void add_non_finite_logits(Cases& cases, const std::string& name, double bad) {
@@ -65,6 +66,15 @@ void add_loss_cases(Cases& cases) {
   add_typed(cases, "CrossEntropy", "hits", [](Rig& rig, DType dtype) {
     hits(rig, dtype, 5, 0);
     hits(rig, dtype, 1100, 52);
+  });
+  add_typed(cases, "CrossEntropy", "padding_rows", [](Rig& rig, DType dtype) {
+    for (const bool write_gradient : {false, true}) {
+      CrossEntropy k = cross_entropy(rig, dtype, {5, 1100}, 52, write_gradient);
+      k.hits = rig.output(DType::f32, 5, 1);
+      for (const int64_t row : {0, 3, 4}) rig.set(k.labels, row, 0, padding_label);
+      rig.set(k.logits, 3, 0, infinity);
+      rig.check(k);
+    }
   });
   add_typed(cases, "CrossEntropy", "far_from_zero", [](Rig& rig, DType dtype) {
     rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, -200));

@@ -90,6 +90,7 @@ void add_matmul_cases(Cases& cases) {
                           {1100, 8, 24},
                           {5, 1100, 9},
                           {7, 10, 3100},
+                          {579, 8, 16},  // a depth whose end cuBLASLt's split can lose
                           {40, 24, 32, {.gap = 8}},
                           {40, 24, 32, {.offset = 1}},
                           {17, 15, 33, {.gap = 5, .offset = 3}}};

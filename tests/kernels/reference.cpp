@@ -84,9 +84,19 @@ void compute(const EmbeddingBackward& k, Mirror& m) {
 void compute(const Attention& k, Mirror& m) { attention(k, m); }
 void compute(const AttentionBackward& k, Mirror& m) { attention_backward(k, m); }
 
+bool clear_if_padding(const auto& k, Mirror& m, int64_t row) {
+  if (m[k.labels](row) != padding_label) return false;
+  m[k.losses].at(row) = {0, 0};
+  if (k.grad_scale) std::fill_n(&m[k.logits].at(row), k.logits.cols, Cell{0, 0});
+  return true;
+}
+
 void compute(const CrossEntropy& k, Mirror& m) {
   const Matrix logits = m[k.logits], labels = m[k.labels], losses = m[k.losses];
+  const double grad_scale = k.grad_scale ? m[k.grad_scale](0) : 0;
   for (int64_t i = 0; i < k.logits.rows; ++i) {
+    if (k.hits) m[k.hits].at(i) = {0, 0};
+    if (clear_if_padding(k, m, i)) continue;
     double largest = -infinity;
     for (int64_t j = 0; j < k.classes; ++j) largest = std::max(largest, logits(i, j));
     double total = 0;
@@ -100,7 +110,7 @@ void compute(const CrossEntropy& k, Mirror& m) {
       while (logits(i, best) < largest) ++best;
       m[k.hits].at(i) = {best == label ? 1.0 : 0.0, 0};
     }
-    for (int64_t j = 0; j < k.logits.cols && k.write_gradient; ++j) {
+    for (int64_t j = 0; j < k.logits.cols && k.grad_scale; ++j) {
       if (j >= k.classes) {
         logits.at(i, j) = {0, 0};
         continue;
@@ -109,8 +119,8 @@ void compute(const CrossEntropy& k, Mirror& m) {
       const double probability = std::exp(logits(i, j) - log_total);
       const double exponents = 1 + std::abs(largest) + std::min(log_total - logits(i, j), 88.0);
       const double size = probability * exponents + (j == label ? 1 : 0x1p-100);
-      logits.at(i, j) = {k.grad_scale * (probability - (j == label ? 1 : 0)),
-                         fp32_slack * k.grad_scale * size};
+      logits.at(i, j) = {grad_scale * (probability - (j == label ? 1 : 0)),
+                         fp32_slack * grad_scale * size};
     }
   }
 }
@@ -118,11 +128,12 @@ void compute(const CrossEntropy& k, Mirror& m) {
 void compute(const BinaryCrossEntropy& k, Mirror& m) {
   const Matrix logits = m[k.logits], labels = m[k.labels], losses = m[k.losses];
   for (int64_t i = 0; i < k.logits.rows; ++i) {
+    if (clear_if_padding(k, m, i)) continue;
     const double yes = 1 / (1 + std::exp(-logits(i))), no = 1 / (1 + std::exp(logits(i)));
     const double loss = -std::log(labels(i) == 1 ? yes : no);
     losses.at(i) = {loss, fp32_slack * (1 + loss)};
-    if (!k.write_gradient) continue;
-    const double grad = k.grad_scale * (labels(i) == 1 ? -no : yes);
+    if (!k.grad_scale) continue;
+    const double grad = m[k.grad_scale](0) * (labels(i) == 1 ? -no : yes);
     logits.at(i) = {grad, fp32_slack * (std::abs(grad) + 0x1p-100)};
     for (int64_t j = 1; j < k.logits.cols; ++j) logits.at(i, j) = {0, 0};
   }

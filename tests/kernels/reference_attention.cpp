@@ -84,6 +84,9 @@ void add_product(Cell& sum, Cell weight, double factor) {
 void attention(const kernels::Attention& k, Mirror& m) {
   const Matrix v = m[k.v], out = m[k.out], log_sum_exp = m[k.log_sum_exp];
   clear(k.out, m);
+  for (int64_t row = std::lround(m[k.query_offsets](k.sequences())); row < k.q.rows; ++row) {
+    std::fill_n(&log_sum_exp.at(row), k.heads(), Cell{-INFINITY, 0});
+  }
   each_query(k, m, [&](const Query& query) {
     double largest = std::numeric_limits<double>::lowest();
     for (const VisibleKey& key : query.keys) largest = std::max(largest, key.score);

@@ -79,8 +79,8 @@ TEST_F(Reference, RotaryGradients) {
 
 TEST_F(Reference, BinaryCrossEntropyGradients) {
   const BinaryCrossEntropy f{normal(3, 2), rig.column({0, 1, 1}), normal(3, 1)};
-  const BinaryCrossEntropy b{f.logits, f.labels, f.losses, true, 2.5f};
-  const Tensor scales = rig.tensor(DType::f64, 3, 1, [&](int64_t) { return b.grad_scale; });
+  const BinaryCrossEntropy b{f.logits, f.labels, f.losses, rig.number(2.5)};
+  const Tensor scales = rig.tensor(DType::f64, 3, 1, [](int64_t) { return 2.5; });
   expect_gradients(f, {b}, {{f.logits, f.logits}}, {{f.losses, scales}});
 }
 
@@ -110,8 +110,8 @@ TEST_F(Reference, NormGradients) {
 
 TEST_F(Reference, CrossEntropyGradients) {
   const CrossEntropy f{normal(3, 8), rig.column({0, 5, 2}), 6, normal(3, 1)};
-  const CrossEntropy b{f.logits, f.labels, f.classes, f.losses, true, 2.5f};
-  const Tensor scales = rig.tensor(DType::f64, 3, 1, [&](int64_t) { return b.grad_scale; });
+  const CrossEntropy b{f.logits, f.labels, f.classes, f.losses, rig.number(2.5)};
+  const Tensor scales = rig.tensor(DType::f64, 3, 1, [](int64_t) { return 2.5; });
   expect_gradients(f, {b}, {{f.logits, f.logits}}, {{f.losses, scales}});
 }
 

@@ -86,6 +86,10 @@ Tensor Rig::column(const std::vector<int32_t>& values) {
   return tensor(DType::i32, std::ssize(values), 1, value_at, {.offset = 1});
 }
 
+Tensor Rig::number(double value) {
+  return tensor(DType::f32, 1, 1, [&](int64_t) { return value; }, {.offset = 1});
+}
+
 std::vector<int32_t> Rig::integers(int64_t count, int64_t first, int64_t end) {
   std::vector<int32_t> values(count);
   for (int32_t& value : values) value = first + draw(0, draws_++) % (end - first);

@@ -31,6 +31,7 @@ class Rig {
   Tensor tensor(DType dtype, int64_t rows, int64_t cols,
                 const std::function<double(int64_t)>& value_at, Layout layout = {});
   Tensor normal(DType dtype, int64_t rows, int64_t cols, double deviation = 1, Layout layout = {});
+  Tensor number(double value);  // fp32
   Tensor column(const std::vector<int32_t>& values);
   std::vector<int32_t> integers(int64_t count, int64_t first, int64_t end);
   kernels::DropoutMask mask(float rate, int64_t rows);

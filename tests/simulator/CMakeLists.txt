@@ -2,13 +2,13 @@ set(Boost_USE_STATIC_LIBS ON)  # a switch of fibers is only a few instructions
 find_package(Boost REQUIRED COMPONENTS context)
 
 lockstep_library(simulator
-  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp gemm.cpp
+  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp wmma.cpp gemm.cpp
           runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp fabric.cpp nccl.cpp
   PUBLIC lockstep_core lockstep_cuda_headers
-  PRIVATE Boost::context)
+  PRIVATE Boost::context nlohmann_json::nlohmann_json)
 target_link_options(lockstep_simulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)
 # The simulator runs only where it was built.
-set_source_files_properties(memory.cpp instructions.cpp wgmma.cpp gemm.cpp fabric.cpp
+set_source_files_properties(memory.cpp instructions.cpp wgmma.cpp wmma.cpp gemm.cpp fabric.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
 
 # Makes a target's .cu files into C++ for the simulator, and hides the real primitives.cuh.

@@ -24,6 +24,10 @@ constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE;
 constexpr cublasStatus_t unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
 constexpr std::string_view operand_names = "ABCD";
 
+// The heuristic's first offer has this id, which planted faults are in. Those after it are slower.
+constexpr int32_t best_id = 66;
+constexpr int offers = 3;
+
 struct Description {
   int32_t transpose_a = CUBLAS_OP_N;
   int32_t transpose_b = CUBLAS_OP_N;
@@ -43,8 +47,11 @@ struct Algorithm {
   std::array<uint32_t, 4> pointer_alignments{};
   std::array<uint32_t, 4> column_alignments{};
   uint32_t bias_alignment = 0;
-  bool rounds_partial_sums = false;
+  int32_t id = 0;
+  int32_t splits = 1;
+  uint64_t rounds_partial_sums = 0;
 };
+static_assert(std::has_unique_object_representations_v<Algorithm>);  // callers compare the bytes
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 template <class T, class Handle>
@@ -109,6 +116,7 @@ struct Problem {
 
   bool transposes_a() const { return description.transpose_a != CUBLAS_OP_N; }
   bool transposes_b() const { return description.transpose_b != CUBLAS_OP_N; }
+  int64_t depth() const { return transposes_a() ? matrices[0].rows : matrices[0].cols; }
   bool has_bias() const { return description.epilogue == CUBLASLT_EPILOGUE_BIAS; }
   uint32_t bias_alignment() const {
     return has_bias() ? alignment_of(reinterpret_cast<uintptr_t>(description.bias)) : 16;
@@ -127,7 +135,7 @@ struct Problem {
   std::array<Matrix, 4> matrices;
 };
 
-Algorithm choose(const Problem& problem, const Preference& preference) {
+Algorithm choose(const Problem& problem, const Preference& preference, int place = 0) {
   constexpr uint32_t in_output_type =
       CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
   Algorithm chosen{.made_for = problem.kind(),
@@ -135,6 +143,8 @@ Algorithm choose(const Problem& problem, const Preference& preference) {
                        static_cast<uint32_t>(std::min<uint64_t>(preference.workspace_bytes, 65536)),
                    .pointer_alignments = preference.alignments,
                    .bias_alignment = problem.bias_alignment(),
+                   .id = best_id - place,
+                   .splits = preference.reduction_schemes != 0 && problem.depth() >= 512 ? 9 : 1,
                    .rounds_partial_sums = (preference.reduction_schemes & in_output_type) != 0};
   std::ranges::transform(problem.matrices, chosen.column_alignments.begin(), column_alignment);
   return chosen;
@@ -150,6 +160,13 @@ std::string objection(const Algorithm& algorithm, const Problem& problem) {
     }
   }
   return "";
+}
+
+// The reported fault of the real algorithm 66 (facebookexperimental/triton, pull request 2767).
+int64_t terms_lost(const Algorithm& algorithm, int64_t depth) {
+  const bool loses = settings().architecture >= 90 && algorithm.id == 66 &&
+                     depth / 64 % algorithm.splits == 0 && algorithm.splits > depth % 64;
+  return loses ? depth % 64 : 0;
 }
 
 Algorithm unpack(const cublasLtMatmulAlgo_t* opaque) {
@@ -304,12 +321,27 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
       if (way == 0) refuse(unsupported, "");
       if (way == 1) return;
       result.state = unsupported;
-    } else {
-      const Algorithm algorithm = choose(problem, behind<Preference>(preference));
-      std::memcpy(&result.algo, &algorithm, sizeof algorithm);
-      result.workspaceSize = algorithm.workspace_bytes;
+      *returnAlgoCount = 1;
+      return;
     }
-    *returnAlgoCount = 1;
+    for (int& count = *returnAlgoCount; count < std::min(requestedAlgoCount, offers); ++count) {
+      const Algorithm algorithm = choose(problem, behind<Preference>(preference), count);
+      heuristicResultsArray[count] = {.workspaceSize = algorithm.workspace_bytes};
+      std::memcpy(&heuristicResultsArray[count].algo, &algorithm, sizeof algorithm);
+    }
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr,
+                                                    void* buf, size_t sizeInBytes,
+                                                    size_t* sizeWritten) {
+  return vendor_call<cublasStatus_t>(__func__, [&] {
+    if (attr != CUBLASLT_ALGO_CONFIG_ID && attr != CUBLASLT_ALGO_CONFIG_SPLITK_NUM) {
+      refuse(unsupported, "attribute {} is not simulated", static_cast<int>(attr));
+    }
+    const int32_t value = attr == CUBLASLT_ALGO_CONFIG_ID ? unpack(algo).id : unpack(algo).splits;
+    set(*static_cast<int32_t*>(buf), &value, *sizeWritten = sizeInBytes);
   });
 }
 
@@ -374,13 +406,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                     host_scale(alpha),
                     host_scale(beta),
                     bias,
-                    algorithm.rounds_partial_sums};
+                    algorithm.rounds_partial_sums != 0,
+                    terms_lost(algorithm, problem.depth())};
     // Only once, even in a graph.
     const auto overflows = std::make_shared<bool>(++counters().gemms == settings().gemm_overflows);
     streams::enqueue(stream, "cublasLtMatmul", [=] {
       memory::poison(workspace, algorithm.workspace_bytes);
+      const bool is_wrong = algorithm.id == best_id && meets_fault(Faulty::gemm);
       for (int item = 0; item < gemm.d.batch; ++item) {
         Gemm one = gemm;
+        if (is_wrong) one.terms_lost = 1;
         for (Matrix* m : {&one.a, &one.b, &one.c, &one.d}) {
           m->data = static_cast<std::byte*>(m->data) + item * m->batch_offset * size_of(m->dtype);
         }

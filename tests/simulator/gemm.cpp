@@ -29,7 +29,7 @@ Strip combine(const Strip* columns, const float* weights, int64_t count) {
 
 void run(const Gemm& gemm) {
   const Matrix& d = gemm.d;
-  const int64_t depth = gemm.depth();
+  const int64_t depth = gemm.depth() - gemm.terms_lost;
   const int64_t split = depth / 2;
   const DType partial_type = gemm.rounds_partial_sums ? d.dtype : DType::f32;
   std::vector<float> b(d.cols * depth);

@@ -30,6 +30,7 @@ struct Gemm {
   float beta = 0;
   const void* bias = nullptr;
   bool rounds_partial_sums = false;  // as a split-K reduction in d's type does
+  int64_t terms_lost = 0;            // at the depth's end
 
   int64_t depth() const { return transpose_a ? a.rows : a.cols; }
 };

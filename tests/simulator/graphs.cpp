@@ -17,6 +17,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
       refuse(cudaErrorNotSupported, "only the relaxed mode is simulated");
     }
     streams::begin_capture(stream);
+    ++counters().graph_captures;
   });
 }
 

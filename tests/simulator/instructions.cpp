@@ -13,12 +13,6 @@ namespace {
 
 using Operands = std::array<void*, warp_size>;
 
-void require_architecture(int oldest, const char* instruction) {
-  if (const int actual = settings().architecture; actual < oldest) {
-    refuse(cudaErrorIllegalInstruction, "{} needs sm_{}, not sm_{}", instruction, oldest, actual);
-  }
-}
-
 void require_shared(const void* address, const char* instruction) {
   require_aligned(address, 16);
   if (!in_shared_memory(address, 16)) {
@@ -108,6 +102,12 @@ void load_matrices(const Operands& lanes) {
 
 }  // namespace
 
+void require_architecture(int oldest, const char* instruction) {
+  if (const int actual = settings().architecture; actual < oldest) {
+    refuse(cudaErrorIllegalInstruction, "{} needs sm_{}, not sm_{}", instruction, oldest, actual);
+  }
+}
+
 void require_aligned(const void* address, size_t bytes) {
   if (const size_t offset = reinterpret_cast<uintptr_t>(address) & (bytes - 1); offset != 0) {
     refuse(cudaErrorMisalignedAddress, "an access of {} bytes is misaligned by {}", bytes, offset);
@@ -140,7 +140,7 @@ uint64_t shfl_sync_idx(uint32_t member_mask, uint64_t value, int lane, Site site
 
 void mma_m16n8k16(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, DType type, Site site) {
   require_architecture(80, "mma.m16n8k16");
-  if (settings().faulty_mma) std::swap(b0, b1);
+  if (meets_fault(Faulty::mma)) std::swap(b0, b1);
   Fragments own{c, a, {b0, b1}};
   meet_warp(type == DType::f16 ? multiply<DType::f16> : multiply<DType::bf16>, &own, site);
 }

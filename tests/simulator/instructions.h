@@ -6,11 +6,13 @@
 #include <cstdint>
 
 #include "core/dtype.h"
+#include "tests/simulator/settings.h"
 #include "tests/simulator/threads.h"
 
 // PTX instructions, as the PTX ISA manual defines them, for the running thread.
 namespace lockstep::sim::ptx {
 
+void require_architecture(int oldest, const char* instruction);
 void require_aligned(const void* address, size_t bytes);
 
 uint32_t cvt_pair(float low, float high, DType to);

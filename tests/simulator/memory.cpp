@@ -68,7 +68,8 @@ void poison(void* start, size_t bytes, uint16_t bits) {
 
 void* allocate(size_t bytes) {
   Counters& count = counters();
-  if (bytes > static_cast<size_t>(settings().capacity - count.live_bytes)) return nullptr;
+  if (bytes > static_cast<size_t>(settings().capacity - count.live_bytes - count.library_bytes))
+    return nullptr;
   const int64_t padded = round_up(static_cast<int64_t>(bytes), alignment);
   const int64_t mapped = round_up(padded + alignment, getpagesize());
   std::byte* pages = heap().unused;

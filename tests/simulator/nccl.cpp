@@ -3,12 +3,15 @@
 #include <nccl.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <thread>
 
+#include "core/digest.h"
 #include "tests/simulator/fabric.h"
 #include "tests/simulator/memory.h"
 #include "tests/simulator/runtime.h"
@@ -22,6 +25,7 @@ struct ncclComm {
   bool blocking = true;
   bool finalized = false;
   bool aborted = false;
+  std::set<lockstep::sim::CollectiveKind> connected;  // for large messages
   int64_t issued = 0;
   int64_t carried = 0;
   ncclResult_t error = ncclSuccess;
@@ -155,6 +159,11 @@ ncclResult_t issue(CollectiveKind kind, const void* send, void* receive, size_t 
     check_buffers(transfer, *communicator);
     const int64_t number = ++communicator->issued;
     ++counters().collectives;
+    const int64_t bytes = transfer.send_count(communicator->ranks) * size_of(dtype_of(type));
+    counters().collective_bytes += bytes;
+    if (bytes >= 1 << 20 && communicator->connected.insert(kind).second) {
+      counters().library_bytes += settings().nccl_bytes;
+    }
     transfer.overflows = number == settings().nccl_overflows;
 
     const auto kernel = [communicator, transfer, number]() mutable {
@@ -179,6 +188,16 @@ ncclResult_t issue(CollectiveKind kind, const void* send, void* receive, size_t 
   });
 }
 
+// NCCL tells GPUs apart only within what it takes for one host.
+cudaUUID_t gpu_and_host() {
+  cudaUUID_t gpu = current_gpu();
+  if (const char* host = std::getenv("NCCL_HOSTID")) {
+    const uint64_t digest = Digest().add(host).value();
+    std::memcpy(gpu.bytes, &digest, sizeof digest);
+  }
+  return gpu;
+}
+
 ncclResult_t finalize(ncclComm& communicator) {
   require_ready(communicator);
   communicator.finalized = true;
@@ -197,7 +216,7 @@ ncclResult_t finalize(ncclComm& communicator) {
 using namespace lockstep::sim;
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = settings().nccl_version != 0 ? settings().nccl_version : NCCL_VERSION_CODE;
   return ncclSuccess;
 }
 
@@ -238,8 +257,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
     made->rank = rank;
     const char* overriding = std::getenv("NCCL_COMM_BLOCKING");
     made->blocking = overriding ? *overriding != '0' : config == nullptr || config->blocking != 0;
+    if (const int minor = settings().nccl_version / 100 % 100;
+        !made->blocking && minor != 0 && (minor < 24 || minor == 26)) {
+      refuse(ncclInvalidUsage, "without blocking, this version fills GPU 0 or hangs");
+    }
+    const char* nvls = std::getenv("NCCL_NVLS_ENABLE");
+    counters().may_use_nvls = nvls == nullptr || *nvls != '0';
     library().communicators[*comm = made.get()] = made;
-    return begin(*made, [=, joining = made.get(), gpu = current_gpu()] {
+    return begin(*made, [=, joining = made.get(), gpu = gpu_and_host()] {
       if (!passes_planted_faults(0)) return false;
       if (!joining->fabric) joining->fabric.emplace(commId, nranks, rank, gpu);
       return joining->fabric->all_joined();

@@ -192,12 +192,14 @@ cudaError_t cudaDriverGetVersion(int* driverVersion) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (settings().driver_error != 0) return static_cast<cudaError_t>(settings().driver_error);
   return runtime_call(__func__, [&] { *count = static_cast<int>(settings().visible_gpus.size()); });
 }
 
 cudaError_t cudaSetDevice(int device) {
   return runtime_call(__func__, [&] {
     gpu_number(device);
+    if (settings().is_taken) refuse(cudaErrorDevicesUnavailable, "");
     context().device = device;
   });
 }
@@ -238,6 +240,7 @@ cudaError_t cudaDeviceReset() {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* func) {
   return runtime_call(__func__, [&] {
+    if (settings().has_no_code) refuse(cudaErrorNoKernelImageForDevice, "");
     *attr = {};
     attr->ptxVersion = attr->binaryVersion = settings().architecture;
     attr->maxThreadsPerBlock = static_cast<int>(launch_bound_of(func));
@@ -261,7 +264,7 @@ cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int v
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return runtime_call(__func__, [&] {
     *total = settings().capacity;
-    *free = settings().capacity - counters().live_bytes;
+    *free = settings().capacity - counters().live_bytes - counters().library_bytes;
   });
 }
 

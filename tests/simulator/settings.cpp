@@ -1,16 +1,20 @@
 #include "tests/simulator/settings.h"
 
+#include <driver_types.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <optional>
 #include <string_view>
 
 #include "core/error.h"
 #include "core/random.h"
+#include "tests/simulator/violation.h"
 
 namespace lockstep::sim {
 namespace {
@@ -40,6 +44,20 @@ Occurrence occurrence(const char* variable, int this_rank) {
   return *rank == this_rank ? *at : never;
 }
 
+Faulty faulty_part(const char* variable, int this_rank) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr) return Faulty::nothing;
+  const std::string_view text = value;
+  const auto rank = parse(text.substr(0, text.find(':')));
+  for (const auto& [ending, part] : {std::pair{":wgmma", Faulty::wgmma},
+                                     {":mma", Faulty::mma},
+                                     {":wmma", Faulty::wmma},
+                                     {":gemm", Faulty::gemm}}) {
+    if (rank && text.ends_with(ending)) return *rank == this_rank ? part : Faulty::nothing;
+  }
+  throw InputError("{}: '{}' is not RANK:wgmma, mma, wmma or gemm", variable, text);
+}
+
 // As the driver reads CUDA_VISIBLE_DEVICES: the list ends before the first entry that is no GPU.
 std::vector<int> visible_among(int gpus) {
   std::vector<int> visible;
@@ -67,15 +85,22 @@ void write_report() {
   const auto path = fmt::format("{}/rank-{}.json", settings().report_folder, settings().rank);
   FILE* file = std::fopen(path.c_str(), "w");
   if (file == nullptr) return std::perror(path.c_str());
-  fmt::print(file,
-             R"({{"bytes_at_last_launch":{},"peak_bytes":{},"allocations":{},"launches":{},)"
-             R"("graph_launches":{},)"
-             R"("gemms":{},"gemm_searches":{},"collectives":{},"bytes_to_device":{},)"
-             R"("bytes_to_host":{},"pageable_copies":{},"host_waits":{}}})"
-             "\n",
-             count.bytes_at_last_launch, count.peak_bytes, count.allocations, count.launches,
-             count.graph_launches, count.gemms, count.gemm_searches, count.collectives,
-             count.bytes_to_device, count.bytes_to_host, count.pageable_copies, count.host_waits);
+  const nlohmann::json report{{"bytes_at_last_launch", count.bytes_at_last_launch},
+                              {"peak_bytes", count.peak_bytes},
+                              {"allocations", count.allocations},
+                              {"launches", count.launches},
+                              {"graph_launches", count.graph_launches},
+                              {"graph_captures", count.graph_captures},
+                              {"gemms", count.gemms},
+                              {"gemm_searches", count.gemm_searches},
+                              {"collectives", count.collectives},
+                              {"collective_bytes", count.collective_bytes},
+                              {"may_use_nvls", count.may_use_nvls},
+                              {"bytes_to_device", count.bytes_to_device},
+                              {"bytes_to_host", count.bytes_to_host},
+                              {"pageable_copies", count.pageable_copies},
+                              {"host_waits", count.host_waits}};
+  fmt::print(file, "{}\n", report.dump());
   std::fclose(file);
 }
 
@@ -93,6 +118,18 @@ Settings from_environment() {
   read.patience = static_cast<double>(number("LOCKSTEP_SIM_PATIENCE_MS", 500)) / 1000;
   read.no_algorithm = number("LOCKSTEP_SIM_NO_ALGORITHM", 0) != 0;
   read.abort_hangs = number("LOCKSTEP_SIM_ABORT_HANGS", 0) != 0;
+  read.wrong = faulty_part("LOCKSTEP_SIM_WRONG", read.rank);
+  read.traps = faulty_part("LOCKSTEP_SIM_TRAPS", read.rank);
+  read.hangs = faulty_part("LOCKSTEP_SIM_HANGS", read.rank);
+  read.driver_error = static_cast<int>(number("LOCKSTEP_SIM_DRIVER_ERROR", 0));
+  read.has_no_code = number("LOCKSTEP_SIM_NO_CODE", 0) != 0;
+  read.nccl_version = static_cast<int>(number("LOCKSTEP_SIM_NCCL_VERSION", 0));
+  read.nccl_bytes = number("LOCKSTEP_SIM_NCCL_MIB", 0) << 20;
+  // What follows counts a rank's own work, and not that of the child that runs its self-checks.
+  if (std::getenv("LOCKSTEP_SELF_CHECK_GPU") != nullptr) {
+    read.is_taken = number("LOCKSTEP_SIM_EXCLUSIVE", 0) != 0;
+    return read;
+  }
   read.launch_fails = occurrence("LOCKSTEP_SIM_LAUNCH_FAILS", read.rank);
   read.gemm_overflows = occurrence("LOCKSTEP_SIM_GEMM_OVERFLOWS", read.rank);
   read.nccl_stalls = occurrence("LOCKSTEP_SIM_NCCL_STALLS", read.rank);
@@ -111,6 +148,12 @@ Settings from_environment() {
 Settings& settings() {
   static auto* const current = new Settings(from_environment());
   return *current;
+}
+
+bool meets_fault(Faulty place) {
+  if (settings().traps == place) refuse(cudaErrorIllegalInstruction, "told to trap");
+  if (settings().hangs == place) throw Violation<cudaError_t>{cudaErrorNotReady, "told to hang"};
+  return settings().wrong == place;
 }
 
 uint64_t next_random() {

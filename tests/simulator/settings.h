@@ -11,6 +11,9 @@ namespace lockstep::sim {
 using Occurrence = int64_t;
 inline constexpr Occurrence never = -1;
 
+// What a planted fault is in. wmma runs on mma's hardware, and so shares its faults.
+enum class Faulty { nothing, wgmma, mma, wmma, gemm };
+
 // Read from the LOCKSTEP_SIM_* variables, which docs/gpu.md lists. A test may change them.
 struct Settings {
   int rank = 0;
@@ -23,7 +26,14 @@ struct Settings {
 
   bool no_algorithm = false;
   bool no_bias_algorithm = false;
-  bool faulty_mma = false;  // it swaps b's registers
+  Faulty wrong = Faulty::nothing;
+  Faulty traps = Faulty::nothing;
+  Faulty hangs = Faulty::nothing;
+  int driver_error = 0;      // what counting the GPUs gives
+  bool has_no_code = false;  // for this architecture
+  bool is_taken = false;     // by another process, in exclusive mode
+  int nccl_version = 0;      // 0 for the header's
+  int64_t nccl_bytes = 0;    // what each kind of collective takes of the GPU at its first large use
   bool abort_hangs = false;
   Occurrence launch_fails = never;
   Occurrence gemm_overflows = never;
@@ -32,6 +42,9 @@ struct Settings {
   Occurrence nccl_overflows = never;
 };
 Settings& settings();
+
+// Traps or hangs if it was told to, and says whether this is to be wrong.
+bool meets_fault(Faulty place);
 
 // The next of the seeded numbers that decide every order.
 uint64_t next_random();
@@ -45,8 +58,12 @@ struct Counters {
   int64_t launches = 0;
   int64_t gemms = 0;
   int64_t graph_launches = 0;  // what they replay is not counted again
+  int64_t graph_captures = 0;
   int64_t gemm_searches = 0;
   int64_t collectives = 0;
+  int64_t collective_bytes = 0;  // this rank's inputs to them
+  bool may_use_nvls = false;
+  int64_t library_bytes = 0;  // of the GPU's memory; not in the report
   int64_t bytes_to_device = 0;
   int64_t bytes_to_host = 0;
   int64_t pageable_copies = 0;

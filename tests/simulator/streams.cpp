@@ -54,7 +54,7 @@ CUstream_st& resolve(cudaStream_t stream) {
 }
 
 bool run_first(CUstream_st& stream) {
-  const CUstream_st::Work& work = stream.queue.front();
+  CUstream_st::Work& work = stream.queue.front();
   try {
     const memory::Access access;
     if (!work.attempt()) return false;
@@ -62,6 +62,10 @@ bool run_first(CUstream_st& stream) {
     stream.queue.pop_front();
     return true;
   } catch (const Violation<cudaError_t>& violation) {
+    if (violation.status == cudaErrorNotReady) {
+      work.attempt = [] { return false; };
+      return false;
+    }
     complain(fmt::format("{}: {}", work.name, violation.reason));
     queues().failure = violation.status;
     for (CUstream_st& each : queues().streams) each.queue.clear();

@@ -44,7 +44,8 @@ void destroy(cudaStream_t stream);  // its work still runs
 bool exists(cudaStream_t stream);
 
 // `attempt` is called once all before it in the stream have run, and again until it returns true.
-// If it throws a Violation<cudaError_t>, the device has failed.
+// If it throws a Violation<cudaError_t>, the device has failed, or with cudaErrorNotReady the work
+// never ends.
 void enqueue(cudaStream_t stream, const char* name, std::function<bool()> attempt);
 // In between, the stream's work is set aside and not run. It may only be kernels and fills.
 void begin_capture(cudaStream_t stream);

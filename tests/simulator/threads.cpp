@@ -235,7 +235,7 @@ void catch_segmentation_faults() {
 void run_grid(const Launch& launch) {
   if (sm == nullptr) sm = new Multiprocessor;
   sm->launch = &launch;
-  sm->shared = sm->shared_end - round_up(static_cast<int64_t>(launch.shared_bytes), 16);
+  sm->shared = sm->shared_end - round_up(static_cast<int64_t>(launch.shared_bytes), 32);
   block_size = launch.block;
   grid_size = launch.grid;
   const auto threads = std::span(sm->threads).first(block_size.x * block_size.y * block_size.z);

@@ -75,7 +75,7 @@ void multiply_rows(const std::array<const Wgmma*, warp_size>& lanes, int warp_in
   } else {
     for (int n = 0; n < 64; ++n) shared.read_row(n, 16, [&](int k, float x) { b[k][n] = x; });
   }
-  if (settings().faulty_mma) std::swap(b[0], b[8]);
+  if (settings().wrong == Faulty::wgmma) std::swap(b[0], b[8]);
 
   for (int m = 0; m < 16; ++m) {
     float row[64] = {};
@@ -117,6 +117,7 @@ void wgmma_fence(Site site) {
 }
 
 void wgmma_m64n64k16(const Wgmma& operands) {
+  meets_fault(Faulty::wgmma);
   if (!in_flight().fenced) refuse(cudaErrorLaunchFailure, "wgmma came without its fence");
   if (has_unpublished_copies()) {
     refuse(cudaErrorLaunchFailure, "wgmma came after copies without a proxy fence");

@@ -88,6 +88,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
                    returnAlgoCount);
 }
 
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr,
+                                                    void* buf, size_t sizeInBytes,
+                                                    size_t* sizeWritten) {
+  LOCKSTEP_FORWARD(cublas_lt(), cublasLtMatmulAlgoConfigGetAttribute, algo, attr, buf, sizeInBytes,
+                   sizeWritten);
+}
+
 cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t lightHandle,
                                        cublasLtMatmulDesc_t operationDesc,
                                        cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,

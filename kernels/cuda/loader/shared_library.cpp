@@ -57,8 +57,8 @@ SharedLibrary::SharedLibrary(std::string name, const char* folder_at_build)
   if (handle_ == nullptr) handle_ = open_in(pip_folders(), name_);
   if (handle_ == nullptr) {
     throw InputError(
-        "{}; nor is it in a CUDA toolkit or in pip's nvidia packages. Add its folder to "
-        "LD_LIBRARY_PATH",
+        "{}; nor is it in a CUDA toolkit or in pip's nvidia packages. If it is elsewhere, add its "
+        "folder to LD_LIBRARY_PATH",
         complaint);
   }
 }

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "graph/feed.h"
+#include "plan/plan.h"
+
+namespace lockstep {
+
+// Whether a phase counts towards MFU. Recomputing is overhead, and so is the optimizer.
+inline bool is_model_work(Phase phase) {
+  return phase == Phase::forward || phase == Phase::backward;
+}
+
+// MFU's numerator: the FLOPs of training on a micro-batch, which has no padding yet.
+double model_flops(const Plan& plan, const Feed& feed);
+
+}  // namespace lockstep
