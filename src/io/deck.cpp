@@ -218,6 +218,10 @@ void complete(Deck& deck) {
     throw InputError("{}: {} is below loss_scale.min, {}", deck.where("loss_scale.initial"),
                      deck.loss_scale.initial, deck.loss_scale.min);
   }
+  if (deck.parallel.reproducible && deck.parallel.reduce_in != "fp32") {
+    throw InputError("{}: parallel.reproducible sums exactly, so it cannot round to {}",
+                     deck.where("parallel.reduce_in"), deck.parallel.reduce_in);
+  }
   refuse_idle_keys(deck);
   deck.data.format = lower_case(deck.data.format);
   if (lower_case(deck.model.tokenizer) == "bytes") deck.model.tokenizer = "bytes";

@@ -116,6 +116,7 @@ struct Deck {
     double timeout{};  // seconds
     std::optional<int64_t> threads;
     bool reproducible{};
+    std::string reduce_in;
   } parallel;
   struct {
     int64_t max_tokens{};

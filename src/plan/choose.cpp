@@ -31,7 +31,9 @@ double time_of_step(const PlanRequest& request, const Strategy& strategy) {
   const int64_t tokens = ceil_div(request.batch_size, request.ranks) * request.largest_example();
   const auto turns = static_cast<double>(ceil_div(tokens, strategy.micro_tokens));
   const double gather = size_of(request.dtype) / 4.0;
-  const std::array exchanges{2.0, 1 + gather, turns + gather, turns * (1 + 2 * gather)};
+  const double reduce = size_of(request.reduce_in) / 4.0;
+  const std::array exchanges{2 * reduce, reduce + gather, turns * reduce + gather,
+                             turns * (reduce + 2 * gather)};
   return static_cast<double>(tokens) * (strategy.recompute ? 4.0 / 3 : 1) +
          turns * costs.micro_batch + exchanges.at(strategy.zero) * costs.exchange +
          costs.update / (strategy.shards_optimizer() ? request.ranks : 1);

@@ -41,10 +41,21 @@ struct Reduction {
   Work finish;
 };
 
+Value passing(const Context& context, const Unit& unit, const char* name, DType dtype,
+              int64_t count) {
+  return context.graph.add_value(
+      {unit.name + name, dtype, 1, count, Storage::arena, Role::communication});
+}
+
+bool narrows(const Context& context) { return context.request.reduce_in != DType::f32; }
+
 // Every rank keeps sums for the whole unit, and they meet once, in the last micro-batch.
 Reduction reduce_once(const Context& context, const Unit& unit) {
   const Value grads = unit.grads;
   const Value sums = unit.sums;
+  const Value sent = narrows(context)
+                         ? passing(context, unit, " sent", context.request.reduce_in, unit.count)
+                         : sums;
   const Collective collective =
       context.strategy.shards_optimizer() ? Collective::reduce_scatter : Collective::all_reduce;
   const auto start = [=](Frame& f) {
@@ -52,10 +63,15 @@ Reduction reduce_once(const Context& context, const Unit& unit) {
     if (grads != sums) {
       f.run(to_fixed_point(now, f.read(grads), f.update(sums), !now.first_micro_batch));
     }
-    if (now.last_micro_batch) f.start(collective, sums);
+    if (!now.last_micro_batch) return;
+    if (sent != sums) f.run(kernels::Copy{f.read(sums), f.write(sent)});
+    f.start(collective, sent);
   };
-  const auto finish = [=](Frame& f) {
-    if (f.moment().last_micro_batch) f.wait(sums);
+  const auto finish = [=, kept = unit.kept, kept_sums = unit.kept_sums](Frame& f) {
+    if (!f.moment().last_micro_batch) return;
+    f.wait(sent);
+    if (sent == sums) return;
+    f.run(kernels::Copy{f.read(sent).slice_cols(kept.first, kept.count), f.update(kept_sums)});
   };
   return {start, finish};
 }
@@ -63,18 +79,24 @@ Reduction reduce_once(const Context& context, const Unit& unit) {
 // Every rank keeps sums for its slice alone, so the ranks meet in every micro-batch.
 Reduction reduce_each_time(const Context& context, const Unit& unit) {
   const Value grads = unit.grads;
+  const bool exact = context.request.reproducible;
   Value sent = grads;
-  if (context.request.reproducible) {
-    sent = context.graph.add_value(
-        {unit.name + " terms", DType::f64, 1, unit.count, Storage::arena, Role::communication});
+  Value widened;
+  if (exact) sent = passing(context, unit, " terms", DType::f64, unit.count);
+  if (narrows(context)) {
+    sent = passing(context, unit, " sent", context.request.reduce_in, unit.count);
+    widened = passing(context, unit, " received", DType::f32, unit.slice.count);
   }
   const auto start = [=](Frame& f) {
-    if (sent != grads) f.run(to_fixed_point(f.moment(), f.read(grads), f.write(sent), false));
+    if (exact) f.run(to_fixed_point(f.moment(), f.read(grads), f.write(sent), false));
+    if (widened) f.run(kernels::Copy{f.read(grads), f.write(sent)});
     f.start(Collective::reduce_scatter, sent);
   };
   const auto finish = [=, sums = unit.sums, slice = unit.slice](Frame& f) {
     f.wait(sent);
-    f.run(kernels::Accumulate{.x = f.read(sent).slice_cols(slice.first, slice.count),
+    const Tensor received = f.read(sent).slice_cols(slice.first, slice.count);
+    if (widened) f.run(kernels::Copy{received, f.scratch(widened)});
+    f.run(kernels::Accumulate{.x = widened ? f.scratch(widened) : received,
                               .total = f.update(sums),
                               .accumulate = !f.moment().first_micro_batch});
   };
@@ -134,7 +156,7 @@ Nodes reduce_gradients(const Context& context, Nodes nodes) {
     for (const Unit* finished : done) {
       const Unit& unit = *finished;
       // A passing buffer is held until its reduction ends, so only one is left in flight.
-      if (each_time) finish_all();
+      if (each_time || narrows(context)) finish_all();
       Reduction work = each_time ? reduce_each_time(context, unit) : reduce_once(context, unit);
       result.push_back(make("start reducing ", unit, std::move(work.start)));
       unfinished.push_back(make("finish reducing ", unit, std::move(work.finish)));

@@ -45,6 +45,8 @@ Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hard
       .ranks = hardware.ranks,
       .rank = hardware.rank,
       .reproducible = deck.parallel.reproducible,
+      .reduce_in =
+          deck.parallel.reduce_in == "bf16" && hardware.ranks > 1 ? DType::bf16 : DType::f32,
       .reuse = deck.memory.reuse};
   return choose_plan(request, pinned_by(deck), hardware.supply);
 }
