@@ -3,8 +3,9 @@
 namespace lockstep::cuda {
 namespace {
 
+// Without a count of blocks, ptxas aims at 32 registers and spills on sm_100.
 template <class Access>
-__global__ void __launch_bounds__(elementwise_threads) add_bias_to_rows(kernels::AddBias k) {
+__global__ void __launch_bounds__(elementwise_threads, 4) add_bias_to_rows(kernels::AddBias k) {
   for_each_chunk<Access::width>(k.x.rows, k.x.cols, [&](int64_t row, int64_t col) {
     auto values = Access::load(k.x, row * k.x.cols + col);
     values += Access::load(k.bias, col);
