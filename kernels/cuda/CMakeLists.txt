@@ -19,7 +19,7 @@ set_property(GLOBAL PROPERTY LOCKSTEP_CUDA_SOURCES ${sources})
 
 lockstep_library(cuda SOURCES ${sources} PUBLIC lockstep_kernels lockstep_cuda_vendor)
 
-# ptxas' report on registers and spills is kept beside each object, where a test reads it.
+# ptxas' report and the PTX are kept beside each object, where tests/machine_code reads them.
 target_compile_options(lockstep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-v>)
 set_property(TARGET lockstep_cuda PROPERTY CUDA_COMPILER_LAUNCHER
   ${PROJECT_SOURCE_DIR}/cmake/keep-ptxas-report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
