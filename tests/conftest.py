@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -23,12 +24,31 @@ def lockstep(build, tmp_path):
     return Program(build / "lockstep", tmp_path)
 
 
+def require_nccl(build):
+    cache = (build / "CMakeCache.txt").read_text()
+    if re.search(r"^NCCL_(LIBRARY|INCLUDE_DIR):\w+=(.*-NOTFOUND)?$", cache, re.MULTILINE):
+        pytest.skip("this build has no NCCL, and so no job on several GPUs")
+
+
+class Simulator(Program):
+    def __call__(self, *arguments, ranks=None, **options):
+        if ranks and ranks > 1:
+            require_nccl(self.path.parent)
+        return super().__call__(*arguments, ranks=ranks, **options)
+
+
+@pytest.fixture
+def nccl(build):
+    """For tests that start several simulated GPUs with a launcher of their own."""
+    require_nccl(build)
+
+
 @pytest.fixture
 def simulator(build, tmp_path):
     """The same program on the device simulator."""
     if not (build / "lockstep-sim").exists():
         pytest.skip("this build has no CUDA back end, and so no simulator")
-    return Program(build / "lockstep-sim", tmp_path)
+    return Simulator(build / "lockstep-sim", tmp_path)
 
 
 @pytest.fixture(scope="session")

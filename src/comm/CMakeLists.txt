@@ -12,7 +12,7 @@ target_link_options(lockstep_comm INTERFACE LINKER:--build-id)  # build_identity
 lockstep_library(placement SOURCES launch.cpp placement.cpp providers.cpp
   PUBLIC lockstep_comm PRIVATE lockstep_cpu)
 
-if(LOCKSTEP_HAS_CUDA)
+if(LOCKSTEP_HAS_NCCL)
   lockstep_library(nccl SOURCES nccl_communicator.cpp nccl_group.cpp
     PUBLIC lockstep_comm lockstep_cuda PRIVATE lockstep_cuda_headers)
 else()

@@ -1,11 +1,13 @@
-// Stands in for the NCCL group in a CPU-only build.
+// Stands in for the NCCL group in a build without NCCL.
 #include "comm/group.h"
 #include "core/error.h"
 
 namespace lockstep {
 
 std::unique_ptr<Group> open_nccl_group(World& /*world*/, Device& /*gpu*/) {
-  throw InputError("cannot use NCCL: {}", visible_gpus().why_none);
+  throw InputError(
+      "this build has no NCCL, which a job on several GPUs needs. Run one rank, or install "
+      "libnccl-dev (or set NCCL_ROOT to NCCL's folder), then configure and build again");
 }
 
 std::string nccl_version() { return "no NCCL"; }

@@ -20,6 +20,6 @@ function(group_test name device nccl)
 endfunction()
 
 group_test(mpi_group cpu lockstep_nccl)
-if(TARGET lockstep_nccl_sim)
+if(LOCKSTEP_HAS_NCCL)
   group_test(nccl_group cuda lockstep_nccl_sim)
 endif()

@@ -6,7 +6,7 @@ import signal
 import pytest
 from lab import HASTE, TIMEOUT, Fault, mpirun
 
-pytestmark = pytest.mark.usefixtures("simulator")
+pytestmark = pytest.mark.usefixtures("simulator", "nccl")
 
 SHORT = f"parallel.timeout={TIMEOUT}"
 BRIEF = ["device=auto", "model.config.n_layer=1", "train.steps=3", "data.valid=null"]

@@ -74,7 +74,7 @@ def test_stopped_task_ends_even_without_kill_on_bad_exit(lab, slurm):
     assert re.match(r"rank 0 \(node1.*\) has made no progress", job.fails_in_time().error)
 
 
-@pytest.mark.usefixtures("simulator")
+@pytest.mark.usefixtures("simulator", "nccl")
 def test_one_gpu_per_task(lab, slurm):
     launcher = srun(slurm, "--mpi=pmix", "-N1", "-n2", "--gpus-per-task=1")
     deck = ["device=cuda", "train.steps=1", "data.valid=null"]

@@ -2,8 +2,8 @@ set(Boost_USE_STATIC_LIBS ON)  # a switch of fibers is only a few instructions
 find_package(Boost REQUIRED COMPONENTS context)
 
 lockstep_library(simulator
-  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp wmma.cpp gemm.cpp
-          runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp fabric.cpp nccl.cpp
+  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp wmma.cpp
+          gemm.cpp runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp
   PUBLIC lockstep_core lockstep_cuda_headers
   PRIVATE Boost::context nlohmann_json::nlohmann_json)
 target_link_options(lockstep_simulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)
@@ -34,6 +34,12 @@ lockstep_test(simulator SOURCES kernels_test.cu libraries_test.cpp LINKS lockste
 lockstep_simulate(simulator_test)
 
 lockstep_test(vendor SOURCES vendor_test.cpp LINKS lockstep_cuda_vendor lockstep_core)
+
+if(NOT LOCKSTEP_HAS_NCCL)
+  return()
+endif()
+target_sources(lockstep_simulator PRIVATE fabric.cpp nccl.cpp)
+target_sources(simulator_test PRIVATE nccl_test.cpp)
 target_compile_definitions(vendor_test PRIVATE LOCKSTEP_NCCL_LIBRARY="${NCCL_LIBRARY}")
 
 lockstep_pytest(simulator_orders test_orders.py PROCESSORS 2)

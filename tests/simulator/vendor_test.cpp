@@ -2,7 +2,9 @@
 // agree with what the simulator assumes.
 #include <cublasLt.h>
 #include <gmock/gmock.h>
+#ifdef LOCKSTEP_NCCL_LIBRARY
 #include <nccl.h>
+#endif
 
 #include <cstdlib>
 #include <filesystem>
@@ -20,13 +22,6 @@ using testing::HasSubstr;
 bool is_loaded(const std::string& library) {
   std::ifstream maps("/proc/self/maps");
   return std::string(std::istreambuf_iterator<char>(maps), {}).find(library) != std::string::npos;
-}
-
-TEST(Vendor, NcclIsLoadedAtItsFirstCall) {
-  EXPECT_FALSE(is_loaded("libnccl"));
-  EXPECT_THAT(ncclGetErrorString(ncclSystemError), HasSubstr("unhandled system error"));
-  EXPECT_TRUE(is_loaded("libnccl"));
-  EXPECT_NE(ncclGetLastError(nullptr), nullptr);
 }
 
 TEST(Vendor, CublasLtTakesAttributesOfTheSimulatedSizes) {
@@ -58,6 +53,14 @@ TEST(Vendor, CublasLtTakesAttributesOfTheSimulatedSizes) {
   }
 }
 
+#ifdef LOCKSTEP_NCCL_LIBRARY
+TEST(Vendor, NcclIsLoadedAtItsFirstCall) {
+  EXPECT_FALSE(is_loaded("libnccl"));
+  EXPECT_THAT(ncclGetErrorString(ncclSystemError), HasSubstr("unhandled system error"));
+  EXPECT_TRUE(is_loaded("libnccl"));
+  EXPECT_NE(ncclGetLastError(nullptr), nullptr);
+}
+
 TEST(Vendor, ALibraryIsFoundAmongPipsPackages) {
   const auto open = [] { return SharedLibrary("libplanted.so.2", "/nowhere"); };
   EXPECT_THAT(open, testing::ThrowsMessage<InputError>(HasSubstr("libplanted.so.2")));
@@ -73,6 +76,7 @@ TEST(Vendor, ALibraryIsFoundAmongPipsPackages) {
   EXPECT_THROW(found.symbol("ncclSomethingNewer"), InputError);
   std::filesystem::remove_all(packages);
 }
+#endif
 
 }  // namespace
 }  // namespace lockstep::cuda
