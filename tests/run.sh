@@ -13,5 +13,7 @@ cmake --build --preset release
 wait $installer
 
 PATH=$(tests/python-environment.sh):$PATH
+# The check of the machine code would fetch its tools itself, but then against its time limit.
+if [[ -d build/release/tests/machine_code ]]; then python3 tests/machine_code/toolkits.py; fi
 # Many tests wait for a deadline or a launcher, so more of them run than there are cores.
 ctest --preset release --parallel $(($(nproc) + 2)) "$@"

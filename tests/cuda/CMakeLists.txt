@@ -8,12 +8,5 @@ foreach(architecture 70 75 86)
     ENVIRONMENT LOCKSTEP_SIM_ARCH=${architecture} LABELS unit TIMEOUT 600)
 endforeach()
 
-set(check ${CMAKE_CURRENT_SOURCE_DIR}/check_spills.cmake)
-add_test(NAME cuda_spills COMMAND ${CMAKE_COMMAND}
-  "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:lockstep_cuda>,INCLUDE,\\.cu\\.o$>"
-  "-DARCHITECTURES=${CMAKE_CUDA_ARCHITECTURES}" -P ${check})
-add_test(NAME cuda_spills_are_noticed COMMAND ${CMAKE_COMMAND}
-  -DOBJECTS=${CMAKE_CURRENT_SOURCE_DIR}/spilling -DARCHITECTURES=90 -P ${check})
-set_tests_properties(cuda_spills PROPERTIES LABELS unit SKIP_REGULAR_EXPRESSION "skipped:")
-set_tests_properties(cuda_spills_are_noticed PROPERTIES LABELS unit
-  PASS_REGULAR_EXPRESSION "sm_90: spills: [1-9][0-9]* bytes stack frame")
+lockstep_pytest(cuda_configure test_configure.py)
+set_tests_properties(cuda_configure PROPERTIES ENVIRONMENT CUDACXX=${CMAKE_CUDA_COMPILER})
