@@ -13,7 +13,7 @@ from toolkits import CUOBJDUMP, NVDISASM, ToolError, run
 
 # Kernels with these names are the fast ones. Where an architecture lacks their instructions they
 # are compiled empty, and otherwise they have thousands.
-TENSOR_CORE_KERNEL = re.compile("flash|wmma")
+TENSOR_CORE_KERNEL = re.compile("flash|Wmma")
 MOST_IN_AN_EMPTY_KERNEL = 64
 
 
@@ -33,23 +33,28 @@ def number_of(architecture: str) -> int:
     return int(architecture.rstrip("af"))
 
 
+def of_cuda_12(program: str) -> str | None:
+    """The tools on PyPI read neither Volta's code nor all the fat binaries of CUDA 12."""
+    path = shutil.which(program)
+    return path if path and "release 12." in run(path, "--version").stdout else None
+
+
 def extract(binary: Path, folder: Path) -> list[tuple[str, Path]]:
     """The cubins in an object, a library or a program, each with its architecture."""
+    arguments = "--extract-elf", "all", binary.resolve()
     try:
-        run(CUOBJDUMP.path(), "--extract-elf", "all", binary.resolve(), folder=folder)
+        run(CUOBJDUMP.path(), *arguments, folder=folder)
     except ToolError as error:
-        if "does not contain device code" not in str(error):
+        if "does not contain device code" in str(error):
+            return []
+        if not (older := of_cuda_12("cuobjdump")):
             raise
+        run(older, *arguments, folder=folder)
     return [(cubin.stem.rpartition("sm_")[2], cubin) for cubin in sorted(folder.glob("*.cubin"))]
 
 
 def disassemble(cubin: Path, architecture: str) -> list[Kernel] | None:
-    """PyPI has no nvdisasm that reads Volta's code. That of CUDA 12 does, if it is on the PATH."""
-    nvdisasm: str | Path | None = NVDISASM.path()
-    if number_of(architecture) < 75:
-        nvdisasm = shutil.which("nvdisasm")
-        if nvdisasm and "release 12." not in run(nvdisasm, "--version").stdout:
-            nvdisasm = None
+    nvdisasm = NVDISASM.path() if number_of(architecture) >= 75 else of_cuda_12("nvdisasm")
     return parse(run(nvdisasm, "--print-code", cubin).stdout) if nvdisasm else None
 
 
@@ -59,19 +64,17 @@ def check_kernel(kernel: Kernel) -> Result:
         result.counts["HGMMA"] = 1
     elif kernel.names & WARP_PRODUCTS:
         result.counts["HMMA"] = 1
-    elif TENSOR_CORE_KERNEL.search(own_name(kernel)) and len(kernel.code) > MOST_IN_AN_EMPTY_KERNEL:
+    elif is_named_fast(kernel) and len(kernel.code) > MOST_IN_AN_EMPTY_KERNEL:
         result.findings.append(f"{kernel.name}: no tensor-core instruction")
     return result
 
 
-def own_name(kernel: Kernel) -> str:
-    """Without its file's name, which is mangled into an anonymous namespace, and its arguments."""
-    name = ""
-    rest = kernel.name.removeprefix("_Z").removeprefix("N")
-    while length := re.match(r"\d+", rest):
-        end = length.end() + int(length[0])
-        name, rest = rest[length.end() : end], rest[end:]
-    return name or kernel.name
+def is_named_fast(kernel: Kernel) -> bool:
+    """Its file's name, which is mangled into that of an anonymous namespace, does not count."""
+    name = kernel.name
+    if anonymous := re.search(r"(\d+)_GLOBAL__N_", name):
+        name = name[anonymous.end(1) + int(anonymous[1]) :]
+    return bool(TENSOR_CORE_KERNEL.search(name))
 
 
 def check(cubin: Path, architecture: str, has_products: bool = True) -> Result:
