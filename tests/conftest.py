@@ -1,3 +1,4 @@
+import json
 import os
 import re
 from pathlib import Path
@@ -31,10 +32,19 @@ def require_nccl(build):
 
 
 class Simulator(Program):
-    def __call__(self, *arguments, ranks=None, **options):
+    def __call__(self, *arguments, ranks=None, env=None, **options):
         if ranks and ranks > 1:
             require_nccl(self.path.parent)
-        return super().__call__(*arguments, ranks=ranks, **options)
+        # Or a broken kernel would step down, and its test pass on another.
+        env = {"LOCKSTEP_STRICT_KERNELS": "1", **(env or {})}
+        return super().__call__(*arguments, ranks=ranks, env=env, **options)
+
+    def counted(self, *overrides, env=None, **options):
+        """Trains, and gives the run and each rank's counts."""
+        folder = self.folder / f"counts-{self.runs}"
+        env = {"LOCKSTEP_SIM_REPORT": str(folder), **(env or {})}
+        run = self.train("device=cuda", *overrides, env=env, **options)
+        return run, [json.loads(file.read_text()) for file in sorted(folder.iterdir())]
 
 
 @pytest.fixture

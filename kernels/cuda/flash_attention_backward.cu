@@ -8,6 +8,9 @@ using namespace flash;
 // How many streamed rows a warp works on at once: two accumulators of them must fit in registers.
 template <class S>
 constexpr int step_rows = S::grouped ? 64 : 32;
+// The same beside the gradients of both k and v, which for 32 keys of 64 take 128 registers.
+template <class S>
+constexpr int step_queries = S::warp_rows == 32 && S::size == 64 ? 16 : step_rows<S>;
 // How many are loaded at once.
 template <class S>
 constexpr int stream_rows = S::size == 128 ? step_rows<S> : 64;
@@ -153,7 +156,7 @@ struct QueryBuffer {
 // The keys are paired, because dropout draws for two neighbouring keys at once.
 template <class S>
 struct OwnKeys {
-  using Scores = Accumulator<S, step_rows<S>>;
+  using Scores = Accumulator<S, step_queries<S>>;
   int first;
   Tile<S> k, v;  // the team's
   Accumulator<S, S::size> grad_k{}, grad_v{};
@@ -285,8 +288,9 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
     const int next_head = head_ends ? head + 1 : head, next = head_ends ? start : loaded + rows;
     if (next_head < end_head) buffer(current ^ 1).start_loading(p, place, next_head, next);
 #pragma unroll 1
-    for (int first = loaded; first < lesser(loaded + rows, place.queries); first += step_rows<S>) {
-      if (team_first >= place.keys || first + step_rows<S> <= place.first_to_see(team_first))
+    for (int first = loaded; first < lesser(loaded + rows, place.queries);
+         first += step_queries<S>) {
+      if (team_first >= place.keys || first + step_queries<S> <= place.first_to_see(team_first))
         continue;
       own.step(p, place, buffer(current).from_row(first - loaded), head, first);
     }

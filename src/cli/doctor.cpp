@@ -1,5 +1,6 @@
 #include "cli/doctor.h"
 
+#include <fmt/ranges.h>
 #include <sys/statvfs.h>
 
 #include <algorithm>
@@ -138,7 +139,7 @@ void check_kernels(World& world, Device& device) {
   }
   std::vector<kernels::Kernel> shapes;
   for (const DType dtype : dtypes) add_shapes(shapes, dtype);
-  agree_on_providers(world, device, shapes);
+  const std::set<std::string> failed = agree_on_providers(world, device, shapes);
   std::string names;
   world.together([&] {
     for (const DType dtype : dtypes) {
@@ -148,6 +149,7 @@ void check_kernels(World& world, Device& device) {
       progress::beat();
     }
   });
+  if (!failed.empty()) names += fmt::format(", but only without {}", fmt::join(failed, " and "));
   report_each(world, "kernels", "matmul and attention give the known answers in " + names);
 }
 

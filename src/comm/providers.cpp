@@ -1,7 +1,5 @@
 #include "comm/providers.h"
 
-#include <set>
-
 #include "comm/launch.h"
 #include "comm/naming.h"
 #include "core/log.h"
@@ -10,11 +8,13 @@
 
 namespace lockstep {
 
-void agree_on_providers(World& world, Device& device, std::span<const kernels::Kernel> largest) {
+std::set<std::string> agree_on_providers(World& world, Device& device,
+                                         std::span<const kernels::Kernel> largest) {
   progress::at("checking the kernels");
   const std::string own_name = name_rank(world.rank(), world.host(), device.info().name);
+  std::set<std::string> failed;
   // The next provider has to pass too, on every rank.
-  for (bool stepped_down = true; stepped_down;) {
+  for (;;) {
     Fields own;
     world.together([&] {
       for (const KernelFault& fault : device.self_check(largest, own_program())) {
@@ -32,9 +32,10 @@ void agree_on_providers(World& world, Device& device, std::span<const kernels::K
         log::warn("{}. All ranks step down from {} to a slower kernel", fault.message,
                   fault.provider);
         device.step_down(fault);
+        failed.insert(fault.provider);
       }
     }
-    stepped_down = !dropped.empty();
+    if (dropped.empty()) return failed;
   }
 }
 

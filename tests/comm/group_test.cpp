@@ -153,6 +153,22 @@ TEST(Group, KeepsItsPlaceAmongKernels) {
   EXPECT_EQ(output.first_wrong(0, count, total), -1);
 }
 
+TEST(Group, SumsBf16) {
+  const auto small = [](int rank, int64_t i) { return static_cast<float>(rank + i % 50); };
+  const int64_t slice = 300'001, count = slice * world->size();
+  const auto own = [&](int64_t i) { return to_bf16(small(world->rank(), i)); };
+  const auto sum = [&](int64_t i) {
+    float all = 0;
+    for (int rank = 0; rank < world->size(); ++rank) all += small(rank, i);
+    return to_bf16(all);
+  };
+  const Values<uint16_t> whole(DType::bf16, count, own), sliced(DType::bf16, count, own);
+  group().start_all_reduce(whole.tensor());
+  group().wait(group().start_reduce_scatter(sliced.tensor()));
+  EXPECT_EQ(whole.first_wrong(0, count, sum), -1);
+  EXPECT_EQ(sliced.first_wrong(slice * world->rank(), slice * (world->rank() + 1), sum), -1);
+}
+
 TEST(Group, RefusesToSumHalfPrecision) {
   const Values<uint16_t> values(DType::f16, 8, [](int64_t) { return 0; });
   EXPECT_THROW(group().start_all_reduce(values.tensor()), RunError);

@@ -1,137 +1,13 @@
 // What the CUDA back end promises beyond each kernel's results, seen on the simulator.
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <numeric>
 
 #include "core/error.h"
 #include "core/progress.h"
-#include "kernels/cuda/context.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/self_check.h"
-#include "tests/kernels/attention_cases.h"
-#include "tests/simulator/settings.h"
+#include "tests/cuda/fixture.h"
 
 namespace lockstep::testing {
 namespace {
-
-using namespace kernels;
-using enum DType;
-using ::testing::HasSubstr;
-using ::testing::Not;
-
-std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-std::string warnings_of(const std::function<void()>& action) {
-  ::testing::internal::CaptureStderr();
-  const std::string error = error_of(action);
-  std::string warnings = ::testing::internal::GetCapturedStderr();
-  EXPECT_EQ(error, "no error");
-  return warnings;
-}
-
-class CudaBackend : public ::testing::Test {
- protected:
-  ~CudaBackend() override { sim::settings() = original; }
-
-  Matmul linear(int64_t rows) {
-    return {.a = rig.normal(f16, rows, 16),
-            .b = rig.normal(f16, 24, 16),
-            .bias = rig.normal(f16, 1, 24),
-            .out = rig.output(f16, rows, 24),
-            .transpose_b = true};
-  }
-
-  const sim::Settings original = sim::settings();
-  const sim::Counters& counters = sim::counters();
-  const std::unique_ptr<Device> gpu = open_gpu(0);
-  Rig rig{*gpu};
-};
-
-// One of each kernel that has a fast variant, as `prepare` may get it: shapes without data.
-std::vector<Kernel> fast_kernels() {
-  const Tensor x{nullptr, bf16, 600, 64}, vector{nullptr, bf16, 1, 64}, floats{nullptr, f32, 1, 64};
-  const Attention attention{.q = x, .k = x, .v = x, .head_size = 32};
-  return {Copy{x, x},
-          Matmul{.a = x, .b = x, .out = x},
-          ColumnSum{x, floats},
-          Embedding{.out = x},
-          EmbeddingBackward{.grad_out = x},
-          Dropout{.x = x, .mask = {.rate = 0.1f}},
-          Norm{.x = x, .out = x},
-          NormBackward{.grad_out = x, .sum = x},
-          Activation{.x = x, .out = x},
-          ActivationBackward{.x = x, .grad_out = x},
-          Rotary{.x = x, .sinusoids = floats},
-          RotaryBackward{{.x = x, .sinusoids = floats}, x},
-          attention,
-          AttentionBackward{attention},
-          CrossEntropy{.logits = x, .classes = 60},
-          Sum{.x = x},
-          Accumulate{floats, floats},
-          AdamW{.weights = floats, .working = vector}};
-}
-
-TEST_F(CudaBackend, ASelfCheckNoticesAnyFastKernelThatWritesNothing) {
-  for (const Kernel& kernel : fast_kernels()) {
-    const auto only_the_twin = [&](const Kernel& small, bool plain) {
-      if (!plain) return;
-      gpu->prepare(small);
-      gpu->run(small);
-    };
-    EXPECT_THAT(error_of([&] { cuda::SelfChecks().check(*gpu, kernel, only_the_twin); }),
-                HasSubstr(fmt::format("the self-check of {} (", cuda::name_of(kernel))));
-  }
-}
-
-TEST_F(CudaBackend, ASelfCheckSeesTheSmallEntriesOfASoftmaxGradient) {
-  const auto loses_some = [&](const Kernel& small, bool plain) {
-    gpu->prepare(small);
-    gpu->run(small);
-    if (!plain) gpu->run(Zero{{std::get<CrossEntropy>(small).logits.data, bf16, 1, 64}});
-  };
-  const CrossEntropy loss{.logits = {nullptr, bf16, 2, 50304}, .classes = 50257};
-  EXPECT_THAT(error_of([&] { cuda::SelfChecks().check(*gpu, loss, loses_some); }),
-              HasSubstr("failed: gradient[0, "));
-}
-
-TEST_F(CudaBackend, FaultyTensorCoresAreRefusedEveryTime) {
-  const AttentionBackward backward = make_attention(rig, bf16, {.queries = {4}, .causal = true});
-  sim::settings().faulty_mma = true;
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    EXPECT_THAT(error_of([&] { gpu->prepare(backward.forward); }),
-                HasSubstr("the self-check of attention (bf16, head size 32, causal) failed: out["));
-  }
-  EXPECT_THAT(error_of([&] { gpu->prepare(backward); }), HasSubstr("failed: grad_q["));
-}
-
-TEST_F(CudaBackend, AFaultyProductIsRefused) {
-  sim::settings().gemm_overflows = counters.gemms + 1;
-  EXPECT_THAT(error_of([&] { gpu->prepare(linear(4)); }), HasSubstr("failed: out[0, 0] is inf"));
-}
-
-TEST_F(CudaBackend, AVariantIsCheckedOnce) {
-  for (const Kernel& kernel : fast_kernels()) gpu->prepare(kernel);
-  const int64_t launches = counters.launches;
-  for (const Kernel& kernel : fast_kernels()) gpu->prepare(kernel);
-  EXPECT_EQ(counters.launches, launches);
-}
-
-TEST_F(CudaBackend, PreparingKeepsExactlyThePlannedWorkspace) {
-  for (const Kernel& kernel : fast_kernels()) {
-    const int64_t before = counters.live_bytes;
-    const auto fresh = open_gpu(0);
-    fresh->prepare(kernel);
-    EXPECT_EQ(counters.live_bytes - before, gpu_workspace_bytes(kernel)) << cuda::name_of(kernel);
-  }
-}
 
 TEST_F(CudaBackend, AKernelBeyondItsWorkspaceIsRefused) {
   const ColumnSum sum{rig.normal(f32, 1000, 4), rig.output(f32, 1, 4)};
@@ -155,7 +31,8 @@ TEST_F(CudaBackend, RaggedRowsShareTheirSearchesAndAllocateNothing) {
   }
   gpu->synchronize();
   EXPECT_EQ(counters.gemms - before.gemms, 2 * 128);
-  EXPECT_EQ(counters.gemm_searches - before.gemm_searches, 2 * 4);
+  // Four buckets each, and two more for the depths that are multiples of 64.
+  EXPECT_EQ(counters.gemm_searches - before.gemm_searches, 2 * 4 + 2);
   EXPECT_EQ(counters.allocations, before.allocations);
 }
 
@@ -176,8 +53,42 @@ TEST_F(CudaBackend, AStretchThatComesBackIsReplayedOnNewData) {
   float sum = 0;
   gpu->download(total, &sum);
   EXPECT_EQ(sum, 3100);
-  EXPECT_EQ(counters.launches - before.launches, 300);  // twice directly, and once to capture
-  EXPECT_EQ(counters.graph_launches - before.graph_launches, 3);
+  EXPECT_EQ(counters.launches - before.launches, 100);  // once, to capture
+  EXPECT_EQ(counters.graph_captures - before.graph_captures, 2);
+  EXPECT_EQ(counters.graph_launches - before.graph_launches, 5 * 2);
+}
+
+// A replay must not be one long silence, or the watchdog would take it for a hang.
+TEST_F(CudaBackend, AReplayShowsItsProgressToTheEnd) {
+  sim::settings().patience = 60;
+  const Tensor tensor = rig.output(f32, 1, 4);
+  const auto replay = [&](int kernels) {
+    gpu->begin_stretch(kernels);
+    for (int i = 0; i < kernels; ++i) gpu->run(Zero{tensor});
+    gpu->end_stretch();
+  };
+  const auto beats_in = [](const std::function<void()>& work) {
+    const uint64_t before = progress::snapshot().beats;
+    work();
+    return progress::snapshot().beats - before;
+  };
+  replay(640);
+  gpu->synchronize();
+  const int64_t queries = counters.vain_queries;
+  EXPECT_GE(beats_in([&] { replay(640); }), 10);
+  EXPECT_GT(counters.vain_queries, queries) << "the host ran ahead by all of it";
+  EXPECT_GT(beats_in([&] { gpu->synchronize(); }), 1);
+}
+
+TEST_F(CudaBackend, GraphsStopGrowingAtTheirLimit) {
+  const Tensor tensor = rig.output(f32, 1, 4);
+  const int64_t captures = counters.graph_captures;
+  for (uint64_t key = 0; key < 600; ++key) {
+    gpu->begin_stretch(key);
+    for (int i = 0; i < 64; ++i) gpu->run(Zero{tensor});
+    gpu->end_stretch();
+  }
+  EXPECT_EQ(counters.graph_captures - captures, 512);
 }
 
 TEST_F(CudaBackend, WithoutAnAlgorithmAProductIsRightAndSaysSo) {

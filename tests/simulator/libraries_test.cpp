@@ -100,6 +100,26 @@ TEST_F(CublasLt, HoldsTheCallerToWhatItToldTheHeuristic) {
   EXPECT_CAUGHT("needs a workspace of 1024 bytes", multiply());
 }
 
+TEST_F(CublasLt, LosesTheEndOfARaggedDepthThatItSplits) {
+  const auto terms_summed = [&](int depth) {
+    const float one = 1;
+    const float zero = 0;
+    a = {CUDA_R_32F, 1, depth, 1};
+    b = {CUDA_R_32F, depth, 1, depth};
+    d = {CUDA_R_32F, 1, 1, 1};
+    EXPECT_TRUE(search());
+    const float* ones = upload(std::vector<float>(depth, 1));
+    auto* out = allocate<float>(1);
+    cublasLtMatmul(handle, operation, &one, ones, make(a), ones, make(b), &zero, out, make(d), out,
+                   make(d), &found.algo, nullptr, 0, stream);
+    return download(out, 1)[0];
+  };
+  for (int depth = 11'520; depth <= 11'528; ++depth) EXPECT_EQ(terms_summed(depth), 11'520);
+  EXPECT_EQ(terms_summed(11'529), 11'529);
+  prefer<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_NONE);
+  EXPECT_EQ(terms_summed(11'521), 11'521);
+}
+
 TEST_F(CublasLt, CanHaveNoAlgorithm) {
   settings().no_algorithm = true;
   for (int way = 0; way < 3; ++way) EXPECT_FALSE(search());
