@@ -26,8 +26,24 @@ struct Query {
   double error = 0;
 };
 
-void each_query(const kernels::Attention& k, Mirror& m,
+// Of a huge problem only every 31st row of each result is computed. That meets every tile twice,
+// and in time each place in one.
+int64_t spacing_of(const kernels::Attention& k) {
+  return k.q.count() * k.longest_key > 200'000'000 ? 31 : 1;
+}
+
+void allow_any_between(int64_t spacing, const Tensor& tensor, Mirror& m) {
+  const Matrix matrix = m[tensor];
+  const Cell any_finite{0, std::numeric_limits<float>::max()};
+  for (int64_t row = 0; row < tensor.rows; ++row) {
+    if (row % spacing != 0) std::fill_n(&matrix.at(row), tensor.cols, any_finite);
+  }
+}
+
+// A query between the computed rows matters only to the gradients of the computed keys.
+void each_query(const kernels::Attention& k, Mirror& m, bool for_keys,
                 const std::function<void(const Query&)>& body) {
+  const int64_t spacing = spacing_of(k);
   const Matrix q = m[k.q], keys = m[k.k], bias = m[k.bias], row_keys = m[k.mask.row_keys];
   for (int64_t s = 0; s < k.sequences(); ++s) {
     const int64_t first_key = std::lround(m[k.key_offsets](s));
@@ -35,12 +51,15 @@ void each_query(const kernels::Attention& k, Mirror& m,
     const int64_t end = std::lround(m[k.query_offsets](s + 1));
     const int64_t prefix = k.prefix ? std::lround(m[k.prefix](s)) : 0;
     for (int64_t row = std::lround(m[k.query_offsets](s)); row < end; ++row) {
+      const bool between = row % spacing != 0;
+      if (between && !for_keys) continue;
       const int64_t position = key_count - (end - row);
       for (int64_t head = 0; head < k.heads(); ++head) {
         const int64_t key_head = head / (k.heads() / k.key_heads());
         Query query{row, head, head * k.head_size, key_head * k.head_size};
         for (int64_t j = 0; j < key_count; ++j) {
           if (k.causal && j > position && j >= prefix) continue;
+          if (between && (first_key + j) % spacing != 0) continue;
           VisibleKey key{.row = first_key + j, .keep = keep_factor(k.mask, row_keys, row, j, head)};
           Total score;
           for (int64_t d = 0; d < k.head_size; ++d) {
@@ -87,7 +106,7 @@ void attention(const kernels::Attention& k, Mirror& m) {
   for (int64_t row = std::lround(m[k.query_offsets](k.sequences())); row < k.q.rows; ++row) {
     std::fill_n(&log_sum_exp.at(row), k.heads(), Cell{-INFINITY, 0});
   }
-  each_query(k, m, [&](const Query& query) {
+  each_query(k, m, false, [&](const Query& query) {
     double largest = std::numeric_limits<double>::lowest();
     for (const VisibleKey& key : query.keys) largest = std::max(largest, key.score);
     double total = 0;
@@ -102,6 +121,7 @@ void attention(const kernels::Attention& k, Mirror& m) {
       }
     }
   });
+  for (const Tensor& result : {k.out, k.log_sum_exp}) allow_any_between(spacing_of(k), result, m);
 }
 
 void attention_backward(const kernels::AttentionBackward& k, Mirror& m) {
@@ -109,8 +129,9 @@ void attention_backward(const kernels::AttentionBackward& k, Mirror& m) {
   const Matrix q = m[f.q], keys = m[f.k], v = m[f.v], out = m[f.out], grad_out = m[k.grad_out];
   const Matrix grad_q = m[k.grad_q], grad_k = m[k.grad_k], grad_v = m[k.grad_v];
   const Matrix log_sum_exp = m[f.log_sum_exp], grad_bias = m[k.grad_bias];
-  for (const Tensor& grad : {k.grad_q, k.grad_k, k.grad_v, k.grad_bias}) clear(grad, m);
-  each_query(f, m, [&](const Query& query) {
+  const Tensor grads[] = {k.grad_q, k.grad_k, k.grad_v, k.grad_bias};
+  for (const Tensor& grad : grads) clear(grad, m);
+  each_query(f, m, true, [&](const Query& query) {
     Total through_total;
     for (int64_t d = query.column; d < query.column + f.head_size; ++d) {
       through_total.add(grad_out(query.row, d) * out(query.row, d));
@@ -138,6 +159,7 @@ void attention_backward(const kernels::AttentionBackward& k, Mirror& m) {
       }
     }
   });
+  for (const Tensor& grad : grads) allow_any_between(spacing_of(f), grad, m);
 }
 
 }  // namespace lockstep::testing::reference
