@@ -1,11 +1,11 @@
 set(cases attention_cases.cpp cases.cpp loss_cases.cpp matmul_cases.cpp position_cases.cpp
   row_cases.cpp update_cases.cpp)
 lockstep_library(kernel_cases
-  SOURCES ${cases} mirror.cpp reference.cpp reference_attention.cpp reference_positions.cpp
-          reference_rows.cpp reference_updates.cpp rig.cpp
+  SOURCES ${cases} large_cases.cpp mirror.cpp reference.cpp reference_attention.cpp
+          reference_positions.cpp reference_rows.cpp reference_updates.cpp rig.cpp
   PUBLIC lockstep_kernels
   PRIVATE GTest::gtest)
-# Only the reference and the rig run for long enough to repay optimising.
+# Only the large cases, the reference and the rig run for long enough to repay optimising.
 set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O0)
 
 lockstep_test(kernels_cpu

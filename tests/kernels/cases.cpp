@@ -36,13 +36,14 @@ void add_shaped(Cases& cases, const std::string& kernel, void (*body)(Rig&, DTyp
 }
 
 void register_cases(const std::string& prefix, const std::function<std::unique_ptr<Device>()>& open,
-                    bool with_large) {
+                    Large large) {
   Cases cases;
   add_row_cases(cases);
   add_position_cases(cases);
   add_loss_cases(cases);
   add_matmul_cases(cases);
-  if (with_large) add_large_matmul_cases(cases);
+  if (large == Large::real) add_large_matmul_cases(cases);
+  if (large != Large::none) add_large_cases(cases, large);
   add_attention_cases(cases);
   add_update_cases(cases);
   for (const Case& one : cases) {

@@ -20,7 +20,11 @@ struct Case {
 };
 using Cases = std::vector<Case>;
 
+// The size of the cases named Large*: as in training, or as small as still rehearses them.
+enum class Large { none, toy, real };
+
 void add_attention_cases(Cases& cases);
+void add_large_cases(Cases& cases, Large size);
 void add_matmul_cases(Cases& cases);
 void add_large_matmul_cases(Cases& cases);
 void add_loss_cases(Cases& cases);
@@ -29,9 +33,8 @@ void add_row_cases(Cases& cases);
 void add_update_cases(Cases& cases);
 
 // Makes a test of every case, with `prefix` before its name. Each gets a new device from `open`.
-// The large ones are for a real GPU.
 void register_cases(const std::string& prefix, const std::function<std::unique_ptr<Device>()>& open,
-                    bool with_large = false);
+                    Large large = Large::none);
 
 inline constexpr DType float_types[] = {DType::f32, DType::f16, DType::bf16};
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
