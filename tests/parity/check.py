@@ -1,8 +1,10 @@
-"""Trains the tiny GPT-2 and compares it with PyTorch's recorded figures.
+"""Trains a small model and compares it with PyTorch's recorded figures.
 
 It needs only Python's own library, so it runs on a cluster node:
 
     python3 tests/parity/check.py --program build/release/lockstep --ranks 2 device=cuda
+
+The model is `tiny`, a GPT-2, or `long`, a Llama whose heads and rows reach the fast GPU kernels.
 """
 
 import argparse
@@ -13,7 +15,14 @@ import tempfile
 from pathlib import Path
 
 TINY = Path(__file__).resolve().parent / "tiny"
-EXPECTED = json.loads((TINY / "expected.json").read_text())
+LONG = TINY.parent / "long"
+
+
+def recorded(fixture):
+    return json.loads((fixture / "expected.json").read_text())
+
+
+EXPECTED = recorded(TINY)
 
 # Relative, against fp32 PyTorch. bf16 has 8 bits to fp16's 11.
 TOLERANCES = {
@@ -37,24 +46,36 @@ def differences(records, expected, precision="fp32"):
     ]
 
 
+def train(program, fixture, ranks, overrides):
+    """The records of a run of the deck, which both fixtures share, on this one's files."""
+    with tempfile.TemporaryDirectory() as output:
+        command = [program.absolute(), "train", TINY / "deck.yaml", f"output={output}"]
+        status = subprocess.call([*command, *overrides, "--ranks", str(ranks)], cwd=fixture)
+        if status != 0:
+            sys.exit(f"the run ended with exit code {status}")
+        lines = (Path(output) / "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def conclude(faults, success):
+    print("\n".join(f"error: {fault}" for fault in faults) or success)
+    return 1 if faults else 0
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--program", type=Path, required=True)
     parser.add_argument("--ranks", default="1")
+    parser.add_argument("--model", choices=[TINY.name, LONG.name], default=TINY.name)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     arguments = parser.parse_args()
     precision = dict(word.split("=", 1) for word in arguments.overrides).get("precision", "fp32")
 
-    with tempfile.TemporaryDirectory() as output:
-        command = [arguments.program.absolute(), "train", "deck.yaml", f"output={output}"]
-        subprocess.run(
-            [*command, *arguments.overrides, "--ranks", arguments.ranks], cwd=TINY, check=True
-        )
-        lines = (Path(output) / "metrics.jsonl").read_text().splitlines()
-    expected = [*EXPECTED["steps"], EXPECTED["eval"]]
-    faults = differences([json.loads(line) for line in lines], expected, precision)
-    print("\n".join(faults) or f"{precision} training matches PyTorch: {TOLERANCES[precision]}")
-    return 1 if faults else 0
+    fixture = TINY.parent / arguments.model
+    records = train(arguments.program, fixture, arguments.ranks, arguments.overrides)
+    expected = recorded(fixture)
+    faults = differences(records, [*expected["steps"], expected["eval"]], precision)
+    return conclude(faults, f"{precision} training matches PyTorch: {TOLERANCES[precision]}")
 
 
 if __name__ == "__main__":

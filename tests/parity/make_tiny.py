@@ -15,23 +15,28 @@ TRAIN_LENGTHS = [17, 3, 40, 9, 26, 1, 33, 12, 2, 21, 40, 5, 16, 31, 8, 14, 37]
 VALID_LENGTHS = [6, 40, 2, 19, 1, 27, 11]
 
 
-def main():
-    family = Gpt2()
-    model = family.random_model(0, **family.config(32, 40) | {"vocab_size": VOCABULARY})
-    model.half().save_pretrained(TINY / "model")
-    (TINY / "model" / "generation_config.json").unlink()
-    train = reference.random_examples(1, TRAIN_LENGTHS, VOCABULARY)
-    valid = reference.random_examples(2, VALID_LENGTHS, VOCABULARY)
-    reference.write_shard(TINY / "train.h5", train)
-    reference.write_shard(TINY / "valid.h5", valid)
+def make_fixture(folder, family, model, train, valid):
+    """Writes the model and the shards, and gives PyTorch's figures for them."""
+    model.half().save_pretrained(folder / "model")
+    (folder / "model" / "generation_config.json").unlink()
+    reference.write_shard(folder / "train.h5", train)
+    reference.write_shard(folder / "valid.h5", valid)
 
-    model, _ = family.load(TINY / "model")
-    expected = {
+    model, _ = family.load(folder / "model")
+    return {
         "made_with": f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
         "eval_before": reference.evaluate(family, model, valid),
         "steps": reference.train(family, model, train),
         "eval": reference.evaluate(family, model, valid),
     }
+
+
+def main():
+    family = Gpt2()
+    model = family.random_model(0, **family.config(32, 40) | {"vocab_size": VOCABULARY})
+    train = reference.random_examples(1, TRAIN_LENGTHS, VOCABULARY)
+    valid = reference.random_examples(2, VALID_LENGTHS, VOCABULARY)
+    expected = make_fixture(TINY, family, model, train, valid)
     (TINY / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from check import EXPECTED, differences
+from check import EXPECTED, LONG, differences, recorded, train
 from harness import tiny_deck
 
 STRATEGIES = [(zero, recompute) for zero in range(4) for recompute in ("none", "block")]
@@ -17,6 +17,13 @@ def assert_matches(run, precision="fp32"):
 def test_the_comparison_notices_another_recipe(lockstep):
     run = lockstep.train("optimizer.weight_decay=0.01")
     assert differences(run.steps, EXPECTED["steps"])
+
+
+@pytest.mark.parametrize(("theta", "matches"), [(10000, True), (1000, False)])
+def test_the_long_model_notices_other_attention_scores(lockstep, theta, matches):
+    waves = f"model.config.rope_parameters={{rope_type: default, rope_theta: {theta}}}"
+    steps = train(lockstep.path, LONG, 1, ["device=cpu", "precision=bf16", waves])[:-1]
+    assert (not differences(steps, recorded(LONG)["steps"], "bf16")) == matches
 
 
 # The last batch of an epoch has two examples, so three or four ranks leave some without any.
