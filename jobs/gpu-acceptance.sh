@@ -1,153 +1,135 @@
 #!/usr/bin/env bash
-# Proves and times Lockstep on this machine's GPUs, in under 10 minutes and without a network.
+# Proves and times Lockstep on this machine's GPUs, within 9 minutes and without a network.
 # Run it from a built checkout or from the unpacked bundle:
 #
-#   jobs/gpu-acceptance.sh [--simulator] [--build FOLDER] [OUTPUT]
+#   jobs/gpu-acceptance.sh [--simulator] [--build FOLDER] [--stages NAME[=SECONDS],...] [OUTPUT]
+#   jobs/gpu-acceptance.sh --list
 #
-# It carries on past a failure, and ends with OUTPUT/summary.txt. --simulator runs the same steps on
-# the device simulator, at toy sizes.
+# It carries on past a failure, and leaves OUTPUT/summary.txt and OUTPUT/gpu-acceptance.tar.gz.
+# --simulator runs the same stages on the device simulator, at toy sizes.
 set -uo pipefail
 
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
+# shellcheck source=jobs/acceptance/limits.sh
+source "$root/jobs/acceptance/limits.sh"
+# shellcheck source=jobs/acceptance/providers.sh
+source "$root/jobs/acceptance/providers.sh"
+# shellcheck source=jobs/acceptance/report.sh
+source "$root/jobs/acceptance/report.sh"
+
+# In order of value, with the seconds that each is sure to get. acceptance/stage.sh runs them.
+stages=(
+  machine=8
+  attention-wgmma=25 attention-mma=25 attention-wmma=25 attention-plain=25 products=20 op-tests=35
+  parity-fp16=12 parity-bf16=12 parity-fp32=12
+  overflow=25 doctor=14 collectives=14
+  speed-gpt2=20 speed-llama=40 profile=2
+  pytorch=90
+  graphs=8 kernels=20 families=25 memcheck=15 racecheck=15
+)
+report_seconds=6 # for all the writing of the summary and the archive
+simulator_slowness=10
+
+refuse() { echo "$1" >&2 && exit 2; }
+
+list_stages() {
+  local stage
+  printf '%-18s%7s%7s\n' stage seconds grace
+  for stage in "${stages[@]}"; do printf '%-18s%7d%7d\n' "${stage%=*}" "${stage#*=}" "$grace"; done
+  printf '%-18s%7d%7d\n' report "$report_seconds" 0
+}
+
+# Keeps these stages, and `machine`, whose facts the others read.
+declare -A fixed_limits=()
+choose_stages() {
+  local choice choices stage kept=() names=" machine "
+  IFS=, read -ra choices <<<"$1"
+  for choice in "${choices[@]}"; do
+    [[ $choice =~ ^([a-z0-9-]+)(=([1-9][0-9]{0,5}))?$ && " ${stages[*]}" == *" ${BASH_REMATCH[1]}="* ]] ||
+      refuse "error: --stages: '$choice' is not NAME or NAME=SECONDS; --list has the names"
+    names+="${BASH_REMATCH[1]} "
+    fixed_limits[${BASH_REMATCH[1]}]=${BASH_REMATCH[3]}
+  done
+  for stage in "${stages[@]}"; do
+    if [[ $names == *" ${stage%=*} "* ]]; then kept+=("$stage"); fi
+  done
+  stages=("${kept[@]}")
+}
+
+usage="usage: $0 [--simulator] [--build FOLDER] [--stages NAME[=SECONDS],...] [--list] [OUTPUT]"
 build=$root/build/release
 output=gpu-acceptance
 simulator=false
 while (($# > 0)); do
   case $1 in
   --simulator) simulator=true ;;
-  --build) build=$(readlink -f "${2:?--build needs a folder}") && shift ;;
-  -*) echo "usage: $0 [--simulator] [--build FOLDER] [OUTPUT]" >&2 && exit 2 ;;
+  --build | --stages)
+    [[ -n ${2:-} ]] || refuse "$usage"
+    if [[ $1 == --build ]]; then build=$(readlink -m "$2"); else choose_stages "$2"; fi
+    shift
+    ;;
+  --list) list_stages && exit ;;
+  -*) refuse "$usage" ;;
   *) output=$1 ;;
   esac
   shift
 done
 
 export PATH=$root/bin:$build:$build/tests:$build/bench:$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export HF_HUB_OFFLINE=1 LOCKSTEP_REQUIRE_GPU=1
-
-if $simulator; then
-  export LOCKSTEP_SIM_GPUS=${LOCKSTEP_SIM_GPUS:-2}
-  gpus=$LOCKSTEP_SIM_GPUS
-  lockstep=lockstep-sim op_tests=kernels_sim_test group_tests=nccl_group_test
-  benchmarks=kernels_sim_bench sizes=(--toy) op_shards=20 precisions=(fp16)
-  title="the device simulator, at toy sizes: no figure here says anything about a GPU"
-else
-  gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
-  if [[ -v CUDA_VISIBLE_DEVICES ]]; then gpus=$(wc -w <<<"${CUDA_VISIBLE_DEVICES//,/ }"); fi
-  lockstep=lockstep op_tests=kernels_gpu_test group_tests=mpi_group_test
-  benchmarks=kernels_bench sizes=() op_shards=1 precisions=(bf16 fp16)
-  title="$HOSTNAME, with $gpus GPU(s)"
-fi
-if ! command -v "$lockstep" >/dev/null; then
-  echo "error: there is no $lockstep in $build; run: cmake --build --preset release" >&2
-  exit 2
-fi
-ranks=$((gpus > 0 ? gpus : 1))
+lockstep=lockstep
+if $simulator; then lockstep="lockstep-sim"; fi
+command -v "$lockstep" >/dev/null ||
+  refuse "error: there is no $lockstep in $build; run: cmake --build --preset release"
 mkdir -p "$output" || exit 2
-rm -f "$output"/*.log
+[[ -w $output ]] || refuse "error: cannot write into $output"
+output=$(readlink -f "$output")
 
-deadline=$((SECONDS + 580))
-verdicts=()
-quoted=() # the logs that the summary shows
-failures=0
+scratch=$(readlink -f "$(mktemp --directory)") && [[ -d $scratch ]] || exit 2
+trap 'rm -rf "$scratch"' EXIT
+mkdir "$scratch/gpu-acceptance" "$scratch/tmp" && cd "$scratch/gpu-acceptance" || exit 2
+export TMPDIR=$scratch/tmp # so that what a killed stage leaves there goes too
 
-record() { # verdict, step, remark
-  verdicts+=("$(printf '%-8s%-24s%s' "$@")")
-  echo "${verdicts[-1]}" >&2
-  [[ $1 != FAILED ]] || ((++failures))
+# The later stages then time and test what a user of this machine would fall back on.
+switch_off() {
+  local variable=${provider_switches[$1]:-}
+  [[ -n $variable ]] || return 0
+  export "$variable=0"
+  note "$1 failed, so the later stages ran with $variable=0."
 }
 
-# step [--quote] NAME SECONDS COMMAND...: runs it into NAME.log, on a GPU for at most that long.
-step() {
-  local quote=false started=$SECONDS status
-  if [[ $1 == --quote ]]; then quote=true && shift; fi
-  local name=$1 limit=$((deadline - SECONDS))
-  if ! $simulator && (($2 < limit)); then limit=$2; fi
-  shift 2
-  if ((limit < 1)); then record FAILED "$name" "no time was left" && return; fi
-  timeout --kill-after 5 "$limit" "$@" >"$output/$name.log" 2>&1 </dev/null
-  status=$?
-  case $status in
-  0) record passed "$name" "$((SECONDS - started)) s" ;;
-  124 | 137) record FAILED "$name" "killed after $((SECONDS - started)) s, of $limit allowed" ;;
-  *) record FAILED "$name" "exit code $status" ;;
-  esac
-  if $quote || ((status != 0)); then quoted+=("$name"); fi
+interrupted() {
+  trap '' INT TERM HUP
+  end_leftovers
+  record FAILED "$name" "the job was interrupted"
+  publish "$output" "$simulator" ${#stages[@]}
+  exit 1
 }
 
-sanitize() {
-  if $simulator || ! command -v compute-sanitizer >/dev/null; then
-    record skipped compute-sanitizer "$($simulator && echo "it needs a GPU" || echo "not installed")"
-    return
+name=machine
+trap interrupted INT TERM HUP
+due=0 # when the stages so far would have ended, had each used all its time
+for stage in "${stages[@]}"; do
+  name=${stage%=*} limit=${stage#*=} started=$SECONDS
+  if $simulator; then limit=$((limit * simulator_slowness)); fi
+  # Half of what earlier stages left over is lent, so that no one stage can waste all of it.
+  allowed=${fixed_limits[$name]:-$((limit + (due > started ? (due - started) / 2 : 0)))}
+  due=$((due + limit + grace))
+
+  run_limited "$allowed" "$name.log" "$root/jobs/acceptance/stage.sh" "$name" "$allowed" "$simulator"
+  status=$? took=$((SECONDS - started))
+  if ((status == 0)); then
+    record passed "$name" "$took s"
+  elif ((status == 77)); then
+    record skipped "$name" ""
+  else
+    how="exit code $status"
+    if ((status == 137 && took >= allowed)); then how="killed after $allowed s"; fi
+    record FAILED "$name" "$how"
+    # 126 and 127 are the shell's: the tests never started.
+    if ((status != 126 && status != 127)); then switch_off "${name#attention-}"; fi
   fi
-  local tool only=()
-  for tool in memcheck racecheck; do
-    # cuBLASLt's kernels are not ours to mend, and racecheck is slow on them.
-    if [[ $tool == racecheck ]]; then only=(--kernel-name kns=lockstep); fi
-    step "$tool" 40 env GTEST_TOTAL_SHARDS=7 GTEST_SHARD_INDEX=0 compute-sanitizer --tool "$tool" \
-      ${only[@]+"${only[@]}"} --target-processes all --error-exitcode 1 "$op_tests" --gtest_brief=1
-  done
-}
-
-check_nccl() {
-  step --quote doctor 40 "$lockstep" doctor --device cuda --ranks "$ranks"
-  step collectives 40 mpirun -n "$ranks" --bind-to none --oversubscribe \
-    "$group_tests" cuda --gtest_brief=1
-}
-
-check_training() {
-  if ! command -v python3 >/dev/null; then record skipped parity "no python3" && return; fi
-  local precision
-  for precision in fp32 "${precisions[@]}"; do
-    step --quote "parity-$precision" 30 python3 "$root/tests/parity/check.py" \
-      --program "$(command -v "$lockstep")" --ranks "$ranks" device=cuda "precision=$precision"
-  done
-}
-
-python_has() {
-  python3 -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' \
-    "$@" 2>/dev/null
-}
-
-check_families() {
-  if $simulator; then record skipped families "tests/parity runs them on the simulator" && return; fi
-  if ! python_has torch transformers h5py pytest; then
-    record skipped families "no python3 with PyTorch, transformers, h5py and pytest" && return
-  fi
-  step --quote families 150 python3 -m pytest --quiet --tb=short -p no:cacheprovider --gpu \
-    --build="$(dirname "$(command -v "$lockstep")")" "$root/tests/parity/test_families.py::TestOnAGpu"
-}
-
-race_pytorch() {
-  if ! python_has torch; then record skipped gpt2 "no python3 with PyTorch" && return; fi
-  local precision shape=(--batch 32 --length 1024)
-  if $simulator; then shape=(--toy); fi
-  for precision in "${precisions[@]}"; do
-    step --quote "gpt2-$precision" 150 python3 "$root/bench/gpt2_vs_pytorch.py" \
-      --program "$(command -v "$lockstep")" --device cuda --precision "$precision" "${shape[@]}"
-  done
-}
-
-# What takes longest comes last, so that it alone can run out of time.
-$simulator || step --quote machine 15 nvidia-smi \
-  --query-gpu=name,compute_cap,memory.total,power.limit,driver_version --format=csv
-step op-tests 60 env GTEST_TOTAL_SHARDS=$op_shards GTEST_SHARD_INDEX=0 "$op_tests" --gtest_brief=1
-check_nccl
-check_training
-step graphs 30 "$root/jobs/check-graphs.sh" "$lockstep" "${precisions[0]}"
-check_families
-step --quote kernels 40 "$benchmarks" --device=cuda --benchmark_min_time=0.1 "${sizes[@]}"
-sanitize
-race_pytorch
-
-{
-  printf 'Lockstep on %s\n%s\n\n' "$title" "$(date -u '+%F %R UTC')"
-  printf '%s\n' "${verdicts[@]}"
-  printf '\n%d failed, in %d s\n' "$failures" "$SECONDS"
-  for name in "${quoted[@]}"; do
-    printf '\n== %s.log\n' "$name"
-    tail -n 50 "$output/$name.log"
-  done
-} | tee "$output/summary.txt"
-((failures == 0))
+  # After every stage, in case the machine is taken away.
+  publish "$output" "$simulator" ${#stages[@]} || refuse "error: cannot write into $output"
+done
+cat "$output/summary.txt"
+! has_failures
