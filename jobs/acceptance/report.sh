@@ -37,13 +37,13 @@ record() {
   verdicts+=$(cut -c "-$page_width" <<<"$entry" | sed 's/ *$//')$'\n'
 }
 
-# Where a run stepped down, or a timed one took a slow path, the figures are of other kernels.
-warnings() {
-  {
-    grep --text --recursive --include '*.log' '^warning: .*self-check' .
-    grep --text --recursive --include lockstep.log '^warning: .*slow path' .
-  } | sed -E 's|^\./([a-z0-9-]+)[^:]*:warning:|\1:|' | awk '!seen[substr($0, index($0, ":"))]++' |
-    head -n 3 | cut -c -270 | sed 's/^/warning in /'
+# warned FILES WORDS: the stages with such a warning in such a file, and the first one's text.
+warned() {
+  local found
+  found=$(grep --text --recursive --include "$1" --max-count 1 "^warning: .*$2" . | sort)
+  [[ -n $found ]] || return 0
+  printf 'warning in %s: ' "$(sed -E 's|^\./([a-z0-9-]+).*|\1|' <<<"$found" | paste -sd ' ')"
+  sed -n '1s/^[^:]*:warning: //p' <<<"$found" | cut -c -360
 }
 
 # summary IS-SIMULATOR STAGE-COUNT
@@ -60,8 +60,10 @@ summary() {
   {
     if ((${#notes[@]} > 0)); then printf '%s\n' "${notes[@]}"; fi
     cat ./*.note 2>/dev/null
-    warnings
-  } | fold --spaces --width "$page_width"
+    # Where a run stepped down, or a timed one took a slow path, the figures are of other kernels.
+    warned '*.log' self-check
+    warned lockstep.log 'slow path'
+  } | fold --spaces --width "$page_width" | sed 's/ *$//'
 }
 
 # A sanitizer can write without end, and the archive must stay small enough to attach.

@@ -30,7 +30,7 @@ fail() { echo "error: $*" && exit 1; }
 quoting() {
   local status=0
   "${@:2}" || status=$?
-  grep --text -E "$1" "$name.log" | sed -E 's/^\[ +([A-Z]+) +\]/\L\1/' >>"$name.said" || true
+  grep --text -E "$1" "$name.log" | sed -E 's/^\[ +([A-Z]+) +\]/\L\1/; s/, listed below://' >>"$name.said" || true
   return $status
 }
 

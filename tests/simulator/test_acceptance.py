@@ -115,9 +115,9 @@ def test_a_bad_provider_is_off_for_the_later_stages(accept, fault, limit):
 
 
 def test_a_timing_that_stepped_down_says_so(accept):
-    outcome = accept("speed-gpt2", LOCKSTEP_SIM_WRONG="0:mma", LOCKSTEP_CUDA_WARPGROUPS="0")
+    outcome = accept("graphs,speed-gpt2", LOCKSTEP_SIM_WRONG="0:mma", LOCKSTEP_CUDA_WARPGROUPS="0")
     assert outcome.code == 0, outcome.summary
-    assert outcome.says("warning in speed-gpt2:") and outcome.says("self-check")
+    assert outcome.says("warning in graphs speed-gpt2: rank 0") and outcome.says("self-check")
 
 
 def test_an_old_card_gets_no_verdict_on_what_it_lacks(accept):
