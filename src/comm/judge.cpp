@@ -55,6 +55,11 @@ Judge::Judge(int own_rank, WatchedRanks ranks, Listener listener, std::string to
   thread_ = quiet_thread([this] { run(); });
 }
 
+Judge::Judge(WatchedRanks ranks, Link link) : own_rank_(0), ranks_(std::move(ranks)) {
+  callers_.push_back({.link = std::move(link), .rank = 0});
+  thread_ = quiet_thread([this] { run(); });
+}
+
 Judge::~Judge() {
   dismissed_ = true;
   shutdown(listener_.descriptor(), SHUT_RDWR);  // wakes the thread

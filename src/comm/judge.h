@@ -25,6 +25,8 @@ class Judge {
  public:
   // Starts a thread. `ranks` holds their hosts and nodes; `token` keeps strangers out.
   Judge(int own_rank, WatchedRanks ranks, Listener listener, std::string token);
+  // Of a job of one rank, which is at the other end of `link`.
+  Judge(WatchedRanks ranks, Link link);
   ~Judge();
 
  private:

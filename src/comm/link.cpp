@@ -88,6 +88,14 @@ std::vector<Fields> Link::receive() {
   return messages;
 }
 
+std::pair<Link, Link> linked_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | socket_flags, 0, ends.data()) != 0) {
+    throw RunError("cannot open a socket for the watchdog: {}", std::strerror(errno));
+  }
+  return {Link(Socket(ends[0])), Link(Socket(ends[1]))};
+}
+
 Listener::Listener(bool local) : socket_(open_socket(local ? "127.0.0.1" : "::", 0, bind)) {
   if (!local && descriptor() < 0) socket_ = open_socket("0.0.0.0", 0, bind);
   sockaddr_in6 address{};  // the port lies at the same place for IPv4

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "comm/fields.h"
@@ -44,8 +45,12 @@ class Link {
   std::string outbox_;
 };
 
+// Two ends within one process, which need no network.
+std::pair<Link, Link> linked_pair();
+
 class Listener {
  public:
+  Listener() = default;  // that no one can reach
   // On a free port: of the loopback interface if `local`, else of all.
   explicit Listener(bool local);
 

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <random>
+#include <tuple>
 #include <utility>
 
 #include "comm/diagnosis.h"
@@ -226,7 +227,12 @@ void connect(World& world) {
   contacts.speaks_for_node = world.local_rank() <= judges_here;
 
   Fields card;
-  if (judges) {
+  Link own_link;
+  if (world.size() == 1) {  // it then runs even where the loopback interface is down
+    Link judges_link;
+    std::tie(own_link, judges_link) = linked_pair();
+    judge = new Judge(ranks, std::move(judges_link));
+  } else if (judges) {
     const bool one_node = world.local_size() == world.size();
     Listener listener(one_node);
     card = one_node ? Fields() : network_addresses();
@@ -236,7 +242,9 @@ void connect(World& world) {
   const std::vector<Fields> cards = world.all_gather_fields(card);
   world.together([&] {
     for (const int rank : contacts.judge_ranks) {
-      contacts.judges.push_back(dial_judge(world, rank, ranks[rank], cards[rank]));
+      contacts.judges.push_back(world.size() == 1
+                                    ? std::exchange(own_link, {})
+                                    : dial_judge(world, rank, ranks[rank], cards[rank]));
       contacts.judges.back().send(Heartbeat::now().to_message());
     }
     const std::scoped_lock lock(mutex);

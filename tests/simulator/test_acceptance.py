@@ -183,7 +183,7 @@ def test_an_interrupted_job_leaves_its_results_and_no_process(hanging, tmp_path)
 def test_a_loopback_that_is_down_is_named(accept):
     if subprocess.run(["unshare", "--net", "true"]).returncode != 0:
         pytest.skip("a network namespace needs privileges")
-    outcome = accept("products,overflow,kernels", before=["unshare", "--net"])
+    outcome = accept("products,overflow,speed-gpt2", before=["unshare", "--net"])
     assert outcome.having("FAILED") == {"overflow"} and not outcome.having("skipped")
     assert outcome.says("ip link set lo up")
 
