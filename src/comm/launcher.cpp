@@ -137,7 +137,8 @@ void forget_slurm() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("SLURM_")) names.emplace_back(text.substr(0, text.find('=')));
+    const std::string_view name = text.substr(0, text.find('='));
+    if (name.starts_with("SLURM_") && name.find("_GPUS") == name.npos) names.emplace_back(name);
   }
   for (const std::string& name : names) unsetenv(name.c_str());
 }

@@ -22,7 +22,7 @@ std::string refusal_before_start(char** argv);
 void check_size(char** argv, int size);
 
 // For ranks that belong on this machine alone. Open MPI would spread them over a Slurm allocation,
-// or insist on Slurm's PMIx.
+// or insist on Slurm's PMIx. What Slurm says of GPUs stays.
 void forget_slurm();
 
 // When a node is cut off, mpirun waits for its daemon there until TCP gives up, and the daemon for

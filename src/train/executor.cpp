@@ -57,8 +57,10 @@ Executor::Executor(const Plan& plan, Device& device, Group& group)
 void Executor::run(const Program& program, const Feed& feed, const Moment& moment) {
   moment_ = moment;
   upload_inputs(program, feed);
-  // Not the update, whose learning rate and number are new each time.
-  if (&program == &plan_.train && plan_.request.reuse && !timeline_.is_recording()) {
+  // Not the update, whose learning rate and number are new each time. Nor the first micro-batch,
+  // in which the libraries load their kernels.
+  const bool repeats = &program == &plan_.train && std::exchange(is_warm_, true);
+  if (repeats && plan_.request.reuse && !timeline_.is_recording()) {
     stretch_ = key_of(memory_.get(), sizes_, moment, plan_.request.reproducible);
     device_.begin_stretch(*stretch_);
   }

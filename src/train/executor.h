@@ -63,6 +63,7 @@ class Executor final : private Frame {
   std::vector<int64_t> written_at_;
   std::vector<Value> results_;       // of the running step
   std::optional<uint64_t> stretch_;  // the key of the kernels since the last collective
+  bool is_warm_ = false;
 
   Timeline timeline_{device_};
   const Node* running_ = nullptr;

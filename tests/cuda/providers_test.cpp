@@ -183,7 +183,7 @@ TEST_F(Providers, AProductThatLosesOneTermGetsAnotherAlgorithm) {
 TEST_F(Providers, EachAlgorithmOfAProductIsChecked) {
   const Tensor x{nullptr, f16, 1000, 8};
   const Matmul gradient{.a = x, .b = x, .out = {nullptr, f32, 8, 8}, .transpose_a = true};
-  sim::settings().gemm_overflows = counters.gemms + 3;
+  sim::settings().gemm_overflows = counters.gemms_run + 3;
   EXPECT_THAT(gpu->self_check(std::vector<Kernel>{gradient}, "").at(0).message,
               HasSubstr("out[0, 0] of 8 x 8 is inf"));
 }

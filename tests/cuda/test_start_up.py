@@ -93,7 +93,9 @@ def test_ranks_share_a_card_on_request(simulator):
     env = {"LOCKSTEP_SIM_GPUS": "1", "LOCKSTEP_SHARE_GPU": "1"}
     run = simulator.train("device=cuda", ranks=2, env=env)
     assert not differences(run.steps, EXPECTED["steps"])
-    error = refusal(simulator, "device=cuda", ranks=2, env=env | {"LOCKSTEP_SIM_MEMORY_MIB": "1800"})
+    error = refusal(
+        simulator, "device=cuda", ranks=2, env=env | {"LOCKSTEP_SIM_MEMORY_MIB": "1800"}
+    )
     assert "the memory that is free gives each 900" in error
 
 

@@ -6,7 +6,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <memory>
 #include <utility>
 
 #include "tests/simulator/gemm.h"
@@ -408,8 +407,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                     bias,
                     algorithm.rounds_partial_sums != 0,
                     terms_lost(algorithm, problem.depth())};
-    // Only once, even in a graph.
-    const auto overflows = std::make_shared<bool>(++counters().gemms == settings().gemm_overflows);
+    ++counters().gemms;
     streams::enqueue(stream, "cublasLtMatmul", [=] {
       memory::poison(workspace, algorithm.workspace_bytes);
       const bool is_wrong = algorithm.id == best_id && meets_fault(Faulty::gemm);
@@ -421,7 +419,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         }
         run(one);
       }
-      if (std::exchange(*overflows, false)) store(D, 0, gemm.d.dtype, INFINITY);
+      if (++counters().gemms_run == settings().gemm_overflows) store(D, 0, gemm.d.dtype, INFINITY);
       return true;
     });
   });

@@ -114,7 +114,7 @@ TEST_F(Simulator, OverrunsAreCaught) {
   EXPECT_CAUGHT("in no allocation", copy(10, 0, 5000));
   EXPECT_CAUGHT("past the end of its dynamic shared memory",
                 launch_kernel(
-                    +[] { dynamic_shared<float>()[threadIdx.x] = 1; }, 1, 5, 16, stream));
+                    +[] { dynamic_shared<float>()[threadIdx.x] = 1; }, 1, 9, 32, stream));
   float* freed = allocate<float>(1);
   cudaFree(freed);
   EXPECT_CAUGHT("in no allocation", launch_kernel(copy_one, 1, 1, 0, stream, freed, freed));
@@ -303,7 +303,7 @@ TEST_F(Simulator, WorkRunsWhileTheHostIsElsewhere) {
 }
 
 TEST_F(Simulator, AFailedLaunchFailsEveryLaterCall) {
-  settings().launch_fails = counters().launches + 2;
+  settings().launch_fails = counters().launches_run + 2;
   EXPECT_CAUGHT("^cudaSuccess$", launch_kernel(nothing, 1, 1, 0, stream));
   EXPECT_CAUGHT("told to fail", {
     launch_kernel(nothing, 1, 1, 0, stream);

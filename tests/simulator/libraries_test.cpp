@@ -67,7 +67,7 @@ TEST_F(CublasLt, AddsInFp16UnlessTheReductionSchemeForbidsIt) {
                    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   ASSERT_TRUE(search());
   EXPECT_EQ(multiply(), 40000);
-  settings().gemm_overflows = counters().gemms + 1;
+  settings().gemm_overflows = counters().gemms_run + 1;
   EXPECT_EQ(multiply(), INFINITY);
 }
 

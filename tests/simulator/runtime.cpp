@@ -168,8 +168,11 @@ void launch(const void* kernel, const Launch& launch, cudaStream_t stream) {
   runtime_call("a launch", [&] {
     check_shape(kernel, launch);
     counters().bytes_at_last_launch = counters().live_bytes;
-    streams::enqueue(stream, "a kernel", [launch, number = ++counters().launches] {
-      if (number == settings().launch_fails) refuse(cudaErrorLaunchFailure, "told to fail");
+    ++counters().launches;
+    streams::enqueue(stream, "a kernel", [launch] {
+      if (++counters().launches_run == settings().launch_fails) {
+        refuse(cudaErrorLaunchFailure, "told to fail");
+      }
       run_grid(launch);
       return true;
     });

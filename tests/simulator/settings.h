@@ -58,6 +58,8 @@ struct Counters {
   int64_t launches = 0;
   int64_t gemms = 0;
   int64_t graph_launches = 0;  // what they replay is not counted again
+  int64_t launches_run = 0;    // for the planted faults, with what graphs replay
+  int64_t gemms_run = 0;
   int64_t graph_captures = 0;
   int64_t gemm_searches = 0;
   int64_t collectives = 0;
