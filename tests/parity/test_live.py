@@ -9,7 +9,7 @@ import torch
 import transformers
 from check import EXPECTED, differences
 from families.gpt2 import Gpt2
-from harness import TINY, tiny_deck
+from harness import ROOT, TINY, tiny_deck
 from trial import LENGTHS, Trial
 
 GPT2 = Gpt2()
@@ -117,6 +117,22 @@ def test_pretrained(lockstep, tokenizer):
     run = train_both(lockstep, PRETRAINED, examples, "data.max_length=32", batch_size=3, lr=5e-5)
     exported = transformers.AutoTokenizer.from_pretrained(run.output / "model")
     assert exported("Ranks in step.") == tokenizer("Ranks in step.")
+
+
+@pytest.mark.slow
+def test_fp16_on_two_simulated_gpus_follows_fp32_on_real_text(lockstep, simulator, real_data):
+    deck = [
+        ROOT / "inputs" / "gpt2-finetune.yaml",
+        f"model.from={PRETRAINED}",
+        f"data.train={real_data / 'text' / 'wikitext2_test.txt'}",
+        "data.max_length=128",
+        "batch.size=2",
+        "train.steps=6",
+    ]
+    on_cpu = lockstep.train("device=cpu", "precision=fp32", deck=deck)
+    on_gpus = simulator.train("device=cuda", "precision=fp16", deck=deck, ranks=2)
+    assert on_gpus.column("loss") == pytest.approx(on_cpu.column("loss"), rel=0.01)
+    assert "warning" not in on_gpus.stderr
 
 
 def test_greedy_text_is_transformers(lockstep, tokenizer):
