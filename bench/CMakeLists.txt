@@ -18,8 +18,8 @@ endif()
 
 foreach(name comm_bench files_bench)
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE lockstep_train lockstep_plan lockstep_placement lockstep_cpu
-    lockstep_nccl benchmark::benchmark)
+  target_link_libraries(${name} PRIVATE ${LOCKSTEP_BEFORE_GPU} lockstep_cpu lockstep_nccl
+    benchmark::benchmark)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 endforeach()
 

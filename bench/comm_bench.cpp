@@ -9,13 +9,13 @@
 #include "comm/agreement.h"
 #include "comm/collective_log.h"
 #include "comm/group.h"
-#include "comm/job.h"
-#include "comm/judge.h"
-#include "comm/placement.h"
-#include "comm/stop.h"
-#include "comm/stragglers.h"
 #include "core/progress.h"
 #include "core/stopwatch.h"
+#include "job/job.h"
+#include "job/placement.h"
+#include "job/stop.h"
+#include "job/stragglers.h"
+#include "job/watchdog/monitor.h"
 
 namespace lockstep {
 namespace {

@@ -7,12 +7,12 @@
 #include <cstring>
 
 #include "bench/harness.h"
-#include "comm/job.h"
 #include "core/random.h"
-#include "data/sampler.h"
-#include "data/shard_writer.h"
-#include "text/tokenizer.h"
-#include "train/checkpoints.h"
+#include "data/batches/sampler.h"
+#include "data/shards/writer.h"
+#include "job/job.h"
+#include "tokenizer/tokenizer.h"
+#include "train/checkpointer.h"
 
 namespace lockstep::bench {
 namespace {

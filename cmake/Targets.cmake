@@ -1,10 +1,21 @@
-# lockstep_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]): one folder as lockstep_NAME.
+# lockstep_library(NAME [SOURCES ...] [EXCEPT REGEX] [PUBLIC ...] [PRIVATE ...]): one folder as
+# lockstep_NAME. By default its sources are all the .cpp files in and below it.
 function(lockstep_library name)
-  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "" "EXCEPT" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  endif()
+  if(arg_EXCEPT)
+    list(FILTER arg_SOURCES EXCLUDE REGEX ${arg_EXCEPT})
+  endif()
   add_library(lockstep_${name} STATIC ${arg_SOURCES})
   target_include_directories(lockstep_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
   target_link_libraries(lockstep_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# These call into the GPU library without depending on any one, so a program names them before it.
+set(LOCKSTEP_BEFORE_GPU lockstep_report lockstep_train lockstep_profile lockstep_runtime lockstep_plan
+  lockstep_job)
 
 # lockstep_batch_cuda(LIST NAME FILES...): in a unity build, which CMake does not make of CUDA, one
 # file that includes those stands for them in the list. The paths are absolute.

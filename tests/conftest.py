@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,20 @@ def real_data():
     if "LOCKSTEP_DATA" not in os.environ:
         pytest.skip("LOCKSTEP_DATA does not name a folder of real data")
     return Path(os.environ["LOCKSTEP_DATA"]).resolve()
+
+
+@pytest.fixture
+def probe(build):
+    """Gives the answers of tokenizer/probe.cpp to some requests."""
+
+    def ask(*requests):
+        lines = "".join(json.dumps(request, default=str) + "\n" for request in requests)
+        done = subprocess.run(
+            [build / "tests/text_probe"], input=lines.encode(), capture_output=True
+        )
+        assert done.returncode == 0, done.stderr
+        answers = [json.loads(line) for line in done.stdout.splitlines()]
+        assert len(answers) == len(requests)
+        return answers
+
+    return ask

@@ -1,15 +1,10 @@
 if(NOT LOCKSTEP_HAS_CUDA)
-  lockstep_library(cuda SOURCES absent.cpp workspace.cpp PUBLIC lockstep_kernels)
+  lockstep_library(cuda SOURCES runtime/absent.cpp runtime/workspace.cpp PUBLIC lockstep_kernels)
   return()
 endif()
 
-set(sources
-  activation.cu adamw.cu attention.cu attention_backward.cu column_sum.cu copy.cu cross_entropy.cu
-  dropout.cu embedding.cu flash_attention.cu flash_attention_backward.cu matmul_plain.cu muon.cu
-  norm.cu pattern.cu relative_bias.cu rotary.cu sum.cu
-  check_problems.cpp check_process.cpp check_product.cpp context.cpp device.cpp driver.cpp
-  graphs.cpp matmul.cpp providers.cpp self_check.cpp staging.cpp stamps.cpp trial.cpp workspace.cpp)
-list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.cu ops/*.cpp runtime/*.cpp self_check/*.cu self_check/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 set(row_kernels ${sources})
 list(FILTER row_kernels INCLUDE REGEX "\\.cu$")
 list(FILTER row_kernels EXCLUDE REGEX "attention[a-z_]*\\.cu$")

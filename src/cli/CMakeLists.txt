@@ -9,9 +9,7 @@ set_property(SOURCE arguments.cpp PROPERTY COMPILE_OPTIONS -O0)
 # lockstep_program(NAME GPU_LIBRARY)
 function(lockstep_program name gpu_library)
   add_executable(${name})
-  # These call into the GPU library without depending on any one, so they are named before it.
-  target_link_libraries(${name} PRIVATE lockstep_cli lockstep_report lockstep_train lockstep_plan
-    lockstep_placement ${gpu_library})
+  target_link_libraries(${name} PRIVATE lockstep_cli ${LOCKSTEP_BEFORE_GPU} ${gpu_library})
 endfunction()
 
 lockstep_program(lockstep lockstep_nccl)

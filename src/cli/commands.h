@@ -4,7 +4,7 @@
 #include <string>
 
 #include "comm/world.h"
-#include "io/deck.h"
+#include "deck/deck.h"
 
 namespace lockstep::cli {
 

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "io/deck_keys.h"
+#include "deck/keys.h"
 
 namespace lockstep::cli {
 namespace {

@@ -10,12 +10,12 @@
 
 #include "comm/agreement.h"
 #include "comm/naming.h"
-#include "comm/placement.h"
-#include "comm/providers.h"
-#include "comm/run_folder.h"
-#include "comm/threads.h"
 #include "core/log.h"
 #include "core/progress.h"
+#include "job/placement.h"
+#include "job/providers.h"
+#include "job/run_folder.h"
+#include "job/threads.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 #include "core/log.h"
-#include "data/sources.h"
+#include "data/records/sources.h"
+#include "runtime/initial_weights.h"
 #include "train/evaluation.h"
-#include "train/initial_weights.h"
 
 namespace lockstep::cli {
 

@@ -1,7 +1,7 @@
-#include "train/export.h"
+#include "checkpoint/export.h"
 #include "cli/commands.h"
 #include "core/log.h"
-#include "train/checkpoints.h"
+#include "train/checkpointer.h"
 
 namespace lockstep::cli {
 

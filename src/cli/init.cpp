@@ -5,10 +5,10 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
-#include "io/deck_keys.h"
-#include "io/files.h"
-#include "io/quantities.h"
-#include "io/utf8.h"
+#include "deck/keys.h"
+#include "files/files.h"
+#include "files/quantities.h"
+#include "files/utf8.h"
 
 namespace lockstep::cli {
 namespace {

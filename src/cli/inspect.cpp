@@ -2,9 +2,9 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
-#include "data/sources.h"
+#include "data/records/sources.h"
 #include "report/descriptions.h"
-#include "train/checkpoints.h"
+#include "train/checkpointer.h"
 
 namespace lockstep::cli {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "cli/arguments.h"
 #include "comm/agreement.h"
-#include "comm/job.h"
-#include "comm/launch.h"
 #include "core/log.h"
+#include "job/job.h"
+#include "job/self_launch.h"
 #include "kernels/device.h"
 
 namespace lockstep::cli {

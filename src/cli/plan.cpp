@@ -1,9 +1,9 @@
 
 #include "cli/commands.h"
 #include "cli/scaling.h"
-#include "comm/threads.h"
 #include "core/log.h"
-#include "train/planning.h"
+#include "job/threads.h"
+#include "runtime/planning.h"
 
 namespace lockstep::cli {
 namespace {

@@ -7,9 +7,9 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "core/random.h"
-#include "io/utf8.h"
-#include "train/initial_weights.h"
-#include "train/runner.h"
+#include "files/utf8.h"
+#include "runtime/initial_weights.h"
+#include "runtime/runner.h"
 
 namespace lockstep::cli {
 namespace {

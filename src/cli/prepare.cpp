@@ -1,8 +1,8 @@
 #include "cli/commands.h"
-#include "comm/run_folder.h"
-#include "comm/threads.h"
-#include "io/yaml.h"
-#include "train/model_source.h"
+#include "files/yaml.h"
+#include "job/run_folder.h"
+#include "job/threads.h"
+#include "runtime/model_source.h"
 
 namespace lockstep::cli {
 

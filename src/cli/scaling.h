@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "plan/estimate.h"
-#include "train/planning.h"
+#include "runtime/planning.h"
 
 namespace lockstep::cli {
 

@@ -1,13 +1,13 @@
 #include "cli/commands.h"
-#include "comm/job.h"
-#include "comm/run_folder.h"
 #include "core/log.h"
-#include "data/sources.h"
-#include "train/adaptation.h"
-#include "train/initial_weights.h"
+#include "data/records/sources.h"
+#include "job/job.h"
+#include "job/run_folder.h"
+#include "optim/schedule.h"
+#include "runtime/adaptation.h"
+#include "runtime/initial_weights.h"
 #include "train/loop.h"
 #include "train/resume.h"
-#include "train/schedule.h"
 
 namespace lockstep::cli {
 namespace {

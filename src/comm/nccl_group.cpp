@@ -12,7 +12,7 @@
 #include "comm/nccl_communicator.h"
 #include "core/error.h"
 #include "core/progress.h"
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include "comm/copies.h"
 #include "core/log.h"
 #include "data/prepare.h"
-#include "data/scan.h"
-#include "data/sources.h"
+#include "data/records/sources.h"
+#include "data/shards/scan.h"
 
 namespace lockstep {
 

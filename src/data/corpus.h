@@ -8,9 +8,9 @@
 
 #include "comm/world.h"
 #include "data/dataset.h"
-#include "data/format.h"
-#include "io/files.h"
-#include "text/tokenizer.h"
+#include "data/records/format.h"
+#include "files/files.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep {
 

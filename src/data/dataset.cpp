@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "data/shard_reader.h"
+#include "data/shards/reader.h"
 
 namespace lockstep {
 

@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
+#include "data/batches/sampler.h"
 #include "data/example.h"
-#include "data/losses.h"
-#include "data/sampler.h"
-#include "io/files.h"
+#include "data/records/discards.h"
+#include "files/files.h"
 
 namespace lockstep {
 

@@ -2,9 +2,9 @@
 
 #include "core/progress.h"
 #include "data/encoding.h"
-#include "data/shard_writer.h"
+#include "data/shards/writer.h"
 #include "data/sharing.h"
-#include "io/quantities.h"
+#include "files/quantities.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "data/losses.h"
-#include "data/survey.h"
-#include "text/tokenizer.h"
+#include "data/records/discards.h"
+#include "data/records/survey.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep {
 

@@ -1,1 +1,1 @@
-lockstep_library(graph SOURCES backward.cpp graph.cpp node.cpp padding.cpp PUBLIC lockstep_kernels)
+lockstep_library(graph PUBLIC lockstep_kernels)

@@ -4,8 +4,8 @@
 #include <set>
 #include <string>
 
-#include "io/model_config.h"
 #include "kernels/kernels.h"
+#include "models/model_config.h"
 
 namespace lockstep {
 

@@ -1,1 +1,1 @@
-lockstep_library(nn SOURCES distance_bias.cpp layers.cpp PUBLIC lockstep_ops)
+lockstep_library(nn PUBLIC lockstep_ops)

@@ -1,4 +1,1 @@
-lockstep_library(ops
-  SOURCES activation.cpp attention.cpp classifier.cpp dropout.cpp embedding.cpp linear.cpp norm.cpp
-          positions.cpp two_streams.cpp
-  PUBLIC lockstep_graph)
+lockstep_library(ops PUBLIC lockstep_graph)

@@ -6,7 +6,7 @@
 
 #include "graph/backward.h"
 #include "graph/padding.h"
-#include "plan/passes.h"
+#include "plan/passes/passes.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 #include "kernels/device.h"
-#include "plan/lora.h"
+#include "plan/passes/lora.h"
 
 namespace lockstep {
 

@@ -1,4 +1,1 @@
-lockstep_library(report
-  SOURCES history.cpp model_description.cpp page.cpp plot.cpp shard_description.cpp
-  PUBLIC lockstep_train
-  PRIVATE HDF5::HDF5)
+lockstep_library(report PUBLIC lockstep_train PRIVATE HDF5::HDF5)

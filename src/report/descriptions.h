@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "io/files.h"
-#include "train/checkpoint.h"
+#include "checkpoint/checkpoint.h"
+#include "files/files.h"
 
 // What `lockstep inspect` prints.
 namespace lockstep::report {

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <fstream>
 
-#include "comm/run_folder.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "io/json.h"
+#include "files/json.h"
+#include "job/run_folder.h"
 
 namespace lockstep::report {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "io/deck.h"
-#include "io/files.h"
+#include "deck/deck.h"
+#include "files/files.h"
 
 namespace lockstep::report {
 

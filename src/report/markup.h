@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/utf8.h"
+#include "files/utf8.h"
 
 namespace lockstep::report {
 

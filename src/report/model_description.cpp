@@ -5,12 +5,12 @@
 #include <set>
 
 #include "core/log.h"
-#include "io/model_config.h"
-#include "io/utf8.h"
+#include "files/utf8.h"
 #include "models/config_reader.h"
 #include "models/model.h"
+#include "models/model_config.h"
 #include "report/descriptions.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::report {
 namespace {

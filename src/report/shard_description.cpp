@@ -6,9 +6,9 @@
 #include "core/log.h"
 #include "core/tensor.h"
 #include "data/prepare.h"
-#include "data/scan.h"
-#include "data/shard_reader.h"
-#include "io/utf8.h"
+#include "data/shards/reader.h"
+#include "data/shards/scan.h"
+#include "files/utf8.h"
 #include "report/descriptions.h"
 
 namespace lockstep::report {

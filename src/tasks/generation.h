@@ -3,8 +3,8 @@
 #include <functional>
 #include <span>
 
+#include "deck/deck.h"
 #include "graph/feed.h"
-#include "io/deck.h"
 #include "tasks/sampling.h"
 
 namespace lockstep {

@@ -6,11 +6,11 @@
 #include <span>
 
 #include "data/dataset.h"
-#include "data/format.h"
-#include "io/deck.h"
+#include "data/records/format.h"
+#include "deck/deck.h"
 #include "models/model.h"
 #include "tasks/generation.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/replica.h"
 #include "train/loader.h"
-#include "train/replica.h"
 
 namespace lockstep {
 

@@ -6,9 +6,9 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "core/stopwatch.h"
+#include "runtime/runner.h"
 #include "train/diagnosis.h"
 #include "train/loader.h"
-#include "train/runner.h"
 
 namespace lockstep {
 namespace {

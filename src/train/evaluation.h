@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "data/dataset.h"
+#include "runtime/replica.h"
 #include "train/records.h"
-#include "train/replica.h"
 
 namespace lockstep {
 

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "core/progress.h"
-#include "io/json.h"
+#include "files/json.h"
 
 namespace lockstep {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "io/event_file.h"
+#include "checkpoint/run_state.h"
+#include "formats/event_file.h"
+#include "runtime/replica.h"
 #include "train/records.h"
-#include "train/replica.h"
-#include "train/run_state.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 
 #include "core/progress.h"
 #include "core/random.h"
-#include "data/dealing.h"
+#include "data/batches/dealing.h"
 #include "graph/padding.h"
 #include "plan/flops.h"
 #include "tasks/packing.h"

@@ -2,8 +2,8 @@
 
 #include <future>
 
+#include "data/batches/sampler.h"
 #include "data/dataset.h"
-#include "data/sampler.h"
 #include "plan/plan.h"
 #include "tasks/task.h"
 

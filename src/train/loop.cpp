@@ -1,13 +1,13 @@
 #include "train/loop.h"
 
-#include "comm/stop.h"
+#include "checkpoint/export.h"
 #include "core/log.h"
 #include "core/progress.h"
+#include "job/stop.h"
+#include "profile/profiler.h"
+#include "runtime/transfer.h"
 #include "train/evaluation.h"
-#include "train/export.h"
 #include "train/journal.h"
-#include "train/profiler.h"
-#include "train/state.h"
 #include "train/stepper.h"
 
 namespace lockstep {

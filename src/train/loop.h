@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/stopwatch.h"
-#include "train/checkpoints.h"
-#include "train/replica.h"
+#include "runtime/replica.h"
+#include "train/checkpointer.h"
 
 namespace lockstep {
 

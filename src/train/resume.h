@@ -1,7 +1,7 @@
 #pragma once
 
-#include "train/checkpoint.h"
-#include "train/model_source.h"
+#include "checkpoint/checkpoint.h"
+#include "runtime/model_source.h"
 
 namespace lockstep {
 

@@ -6,8 +6,8 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "core/stopwatch.h"
+#include "optim/schedule.h"
 #include "train/diagnosis.h"
-#include "train/schedule.h"
 
 namespace lockstep {
 namespace {

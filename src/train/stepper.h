@@ -1,10 +1,10 @@
 #pragma once
 
-#include "comm/stragglers.h"
+#include "checkpoint/run_state.h"
+#include "job/stragglers.h"
+#include "runtime/replica.h"
 #include "train/loader.h"
 #include "train/records.h"
-#include "train/replica.h"
-#include "train/run_state.h"
 
 namespace lockstep {
 

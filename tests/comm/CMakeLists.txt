@@ -1,13 +1,11 @@
-lockstep_test(comm SOURCES diagnosis_test.cpp pace_test.cpp LINKS lockstep_comm)
-
 add_library(group_cases OBJECT group_test.cpp)
-target_link_libraries(group_cases PUBLIC lockstep_placement GTest::gmock)
+target_link_libraries(group_cases PUBLIC lockstep_job GTest::gmock)
 target_compile_options(group_cases PRIVATE -O0)
 
 # group_test(NAME DEVICE NCCL): the shared cases on 1 to 4 ranks, with that NCCL target behind them.
 function(group_test name device nccl)
   add_executable(${name}_test)
-  target_link_libraries(${name}_test PRIVATE group_cases lockstep_placement ${nccl})
+  target_link_libraries(${name}_test PRIVATE group_cases lockstep_job ${nccl})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   foreach(ranks 1 2 3 4)
     add_test(NAME ${name}_on_${ranks}

@@ -10,9 +10,9 @@
 #include <functional>
 
 #include "comm/agreement.h"
-#include "comm/job.h"
-#include "comm/placement.h"
 #include "core/digest.h"
+#include "job/job.h"
+#include "job/placement.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "core/progress.h"
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 #include "tests/cuda/fixture.h"
 
 namespace lockstep::testing {

@@ -1,7 +1,7 @@
 // Providers and their self-checks, in one process. test_providers.py has the whole job.
-#include "kernels/cuda/providers.h"
+#include "kernels/cuda/runtime/providers.h"
 
-#include "kernels/cuda/check_problems.h"
+#include "kernels/cuda/self_check/problems.h"
 #include "tests/cuda/fixture.h"
 #include "tests/kernels/attention_cases.h"
 

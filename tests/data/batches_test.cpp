@@ -1,9 +1,9 @@
 #include <numeric>
 #include <random>
 
-#include "data/dealing.h"
-#include "data/sampler.h"
-#include "tests/io/scratch.h"
+#include "data/batches/dealing.h"
+#include "data/batches/sampler.h"
+#include "tests/files/scratch.h"
 
 namespace lockstep {
 namespace {

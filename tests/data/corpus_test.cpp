@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/log.h"
-#include "data/shard.h"
+#include "data/shards/shard.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/corpus.h"
-#include "data/text_formats.h"
-#include "tests/io/scratch.h"
+#include "data/records/text_formats.h"
+#include "tests/files/scratch.h"
 
 namespace lockstep {
 

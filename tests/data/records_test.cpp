@@ -1,11 +1,11 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "data/record_reader.h"
-#include "data/shard.h"
-#include "io/utf8.h"
+#include "data/records/record_reader.h"
+#include "data/shards/shard.h"
+#include "files/utf8.h"
 #include "tests/data/fixture.h"
-#include "tests/io/mutations.h"
+#include "tests/files/mutations.h"
 
 namespace lockstep {
 namespace {

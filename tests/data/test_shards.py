@@ -6,7 +6,7 @@ import json
 import h5py
 import numpy as np
 import pytest
-from text.awkward_text import END, LINES, scrambled_lines, train_tokenizer
+from tokenizer.awkward_text import END, LINES, scrambled_lines, train_tokenizer
 
 DECK = """
 task: causal_lm

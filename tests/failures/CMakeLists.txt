@@ -2,7 +2,7 @@
 set(progress_at _ZN8lockstep8progress2atESt17basic_string_viewIcSt11char_traitsIcEE)
 add_library(faults OBJECT faults.cpp)
 target_compile_definitions(faults PRIVATE PROGRESS_AT="${progress_at}")
-target_link_libraries(faults PUBLIC lockstep_comm ${CMAKE_DL_LIBS})
+target_link_libraries(faults PUBLIC lockstep_job ${CMAKE_DL_LIBS})
 target_link_options(faults INTERFACE LINKER:--wrap=${progress_at})
 
 function(faulty_program name gpu_library)

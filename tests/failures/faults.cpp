@@ -18,10 +18,10 @@
 #include <thread>
 
 #include "comm/launcher.h"
-#include "comm/stop.h"
 #include "core/error.h"
 #include "core/progress.h"
 #include "core/stopwatch.h"
+#include "job/stop.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "core/error.h"
-#include "kernels/cpu/memory.h"
-#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/ops/onednn.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "tests/kernels/attention_cases.h"
 #include "tests/kernels/matmul_cases.h"
 

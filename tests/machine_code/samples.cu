@@ -1,5 +1,5 @@
 // Kernels in which the check must find a fault, and their sound twins. They are never run.
-#include "kernels/cuda/warpgroup.cuh"
+#include "kernels/cuda/simt/warpgroup.cuh"
 
 namespace lockstep::cuda {
 namespace {

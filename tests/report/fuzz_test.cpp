@@ -1,11 +1,11 @@
 // The readers of what a run leaves behind: its records, shards, configs and checkpoints.
 #include "core/digest.h"
 #include "core/log.h"
-#include "data/shard.h"
+#include "data/shards/shard.h"
 #include "models/model.h"
 #include "report/descriptions.h"
 #include "report/page.h"
-#include "tests/io/mutations.h"
+#include "tests/files/mutations.h"
 
 namespace lockstep::report {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/simt/primitives.cuh"
 #include "tests/simulator/fixture.h"
 #include "tests/simulator/memory.h"
 

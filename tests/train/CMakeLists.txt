@@ -1,8 +1,2 @@
-lockstep_pytest(checkpoints test_checkpoints.py)
 lockstep_pytest(journal test_journal.py)
-lockstep_pytest(llama test_chat.py test_llama_config.py)
-lockstep_pytest(lora_and_muon test_lora_and_muon.py)
-lockstep_pytest(overflow test_overflow.py)
-lockstep_pytest(profile test_profile.py)
-lockstep_pytest(reduce_in test_reduce_in.py)
 lockstep_pytest(same_bits test_same_bits.py)

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/tensor.h"
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/runtime/team.h"
 #include "kernels/kernels.h"
 
 // Products of bf16 operands, with fp32 sums, on the tile registers of Intel's Xeons.

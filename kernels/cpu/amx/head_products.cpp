@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/amx/registers.h"
-#include "kernels/cpu/workspace.h"
+#include "kernels/cpu/runtime/workspace.h"
 
 // The room for an operand in fp32 holds it twice in bf16: with its terms along the head, and then
 // with them along the keys or the queries.

@@ -3,7 +3,7 @@
 #include "core/progress.h"
 #include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/amx/registers.h"
-#include "kernels/cpu/workspace.h"
+#include "kernels/cpu/runtime/workspace.h"
 
 namespace lockstep::cpu::amx {
 namespace {

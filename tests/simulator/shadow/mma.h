@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/simt/primitives.cuh"
 #include "tests/simulator/wmma.h"
 
 // The host twin of the toolkit's <mma.h>, for 16 x 16 x 16 with fp32 sums.

@@ -1,0 +1,36 @@
+#include <cstring>
+
+#include "kernels/cpu/runtime/team.h"
+#include "kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+inline void copy_row(Row from, Row to, int64_t first, int64_t end) {
+  each_vector(first, end, [&](Columns at) LOOP_BODY { to.store(at, from[at]); });
+}
+
+inline void run(const kernels::Zero& k, const Team& team) {
+  team.each_range(k.out.bytes(), 16 * Team::grain, [&](int64_t first, int64_t count) {
+    std::memset(k.out.as<std::byte>() + first, 0, count);
+  });
+}
+
+inline void run(const kernels::Copy& k, const Team& team) {
+  const auto copy = [&](int64_t row, int64_t first, int64_t count) {
+    if (k.x.dtype == k.out.dtype) {
+      std::memcpy(k.out.at(row, first), k.x.at(row, first), count * size_of(k.x.dtype));
+    } else {
+      copy_row(Row(k.x, row), Row(k.out, row), first, first + count);
+    }
+  };
+  if (k.x.contiguous() && k.out.contiguous()) {
+    team.each_range(k.x.count(), Team::grain,
+                    [&](int64_t first, int64_t count) { copy(0, first, count); });
+  } else {
+    team.each_row(k.x, [&](int64_t row) { copy(row, 0, k.x.cols); });
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,77 @@
+#include <cmath>
+#include <cstring>
+
+#include "kernels/cpu/runtime/team.h"
+#include "kernels/cpu/runtime/workspace.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+inline float largest_of(Row row, int64_t width) {
+  Floats largest = splat(-infinity);
+  each_vector(0, width, [&](Columns at) LOOP_BODY {
+    largest = hn::Max(largest, at.only(row[at], -infinity));
+  });
+  return hn::GetLane(hn::MaxOfLanes(f32s, largest));
+}
+
+inline bool comes_first(Row logits, int64_t label, float largest) {
+  return hn::GetLane(logits[{label, 1}]) == largest && largest_of(logits, label) < largest;
+}
+
+// Zeroes a padding row's loss and gradient, and says whether it is one.
+inline bool clear_if_padding(const auto& k, int64_t row) {
+  if (k.labels.template as<int32_t>()[row] != kernels::padding_label) return false;
+  k.losses.template as<float>()[row] = 0;
+  if (k.grad_scale) std::memset(k.logits.at(row), 0, k.logits.cols * size_of(k.logits.dtype));
+  return true;
+}
+
+inline void cross_entropy_row(const kernels::CrossEntropy& k, int64_t row, float* scratch) {
+  if (k.hits) k.hits.as<float>()[row] = 0;
+  if (clear_if_padding(k, row)) return;
+  const Row logits(k.logits, row), exponentials(scratch);
+  const float largest = largest_of(logits, k.classes);
+  const double total = sum_over(0, k.classes, [&](Columns at) LOOP_BODY {
+    const Floats term = exponential(logits[at] - splat(largest));
+    exponentials.store(at, term);
+    return term;
+  });
+  const int64_t label = k.labels.as<int32_t>()[row];
+  k.losses.as<float>()[row] = std::log(total) + (largest - hn::GetLane(logits[{label, 1}]));
+  if (k.hits && comes_first(logits, label, largest)) k.hits.as<float>()[row] = 1;
+  if (!k.grad_scale) return;
+
+  scratch[label] -= total;
+  const Floats scale = splat(*k.grad_scale.as<float>() / total);
+  each_vector(0, k.classes,
+              [&](Columns at) LOOP_BODY { logits.store(at, exponentials[at] * scale); });
+  const Tensor padding = k.logits.slice_cols(k.classes, k.logits.cols - k.classes);
+  std::memset(padding.at(row), 0, padding.cols * size_of(padding.dtype));
+}
+
+inline void run(const kernels::CrossEntropy& k, const Team& team) {
+  const int64_t rows_per_task = ceil_div(Team::grain, k.classes);
+  team.each_task(ceil_div(k.logits.rows, rows_per_task), [&](int64_t task, int thread) {
+    const int64_t end = std::min((task + 1) * rows_per_task, k.logits.rows);
+    for (int64_t row = task * rows_per_task; row < end; ++row) {
+      cross_entropy_row(k, row, team.floats() + thread * exponentials_per_thread(k));
+    }
+  });
+}
+
+inline void run(const kernels::BinaryCrossEntropy& k, const Team& team) {
+  team.each_row(k.logits, [&](int64_t row) HWY_ATTR {
+    if (clear_if_padding(k, row)) return;
+    const Row logits(k.logits, row);
+    const float sign = k.labels.as<int32_t>()[row] == 1 ? -1 : 1;
+    const float against = sign * hn::GetLane(logits[{0, 1}]);  // the log odds against the label
+    k.losses.as<float>()[row] = std::max(against, 0.0f) + std::log1p(std::exp(-std::abs(against)));
+    if (!k.grad_scale) return;
+    std::memset(k.logits.at(row), 0, k.logits.cols * size_of(k.logits.dtype));
+    logits.store({0, 1}, splat(sign * *k.grad_scale.as<float>() / (1 + std::exp(-against))));
+  });
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

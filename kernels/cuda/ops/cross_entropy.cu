@@ -1,0 +1,171 @@
+// A block for each row: one pass finds the softmax's maximum and sum, and a second writes the
+// gradient. In between, as much of the row as fits waits in shared memory.
+#include <cfloat>
+
+#include "kernels/cuda/simt/access.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int most_threads = 512;
+constexpr int blocks_at_once = 2;  // on a multiprocessor, so that one reads while another writes
+constexpr int loads_in_flight = 4;
+
+// Overwrites the columns of a chunk that are padding.
+template <size_t n>
+__device__ __forceinline__ void fill_padding(std::array<float, n>& values, int classes_left,
+                                             float filler) {
+  constexpr int width = n;
+  if (classes_left >= width) return;
+#pragma unroll
+  for (int e = 0; e < width; ++e) {
+    if (e >= classes_left) values[e] = filler;
+  }
+}
+
+// The sum of exp(x - top) over the values seen so far, `top` being the greatest.
+struct RunningNormalizer {
+  float top = -FLT_MAX;  // finite, so that a logit of -infinity weighs 0
+  float sum = 0;
+
+  __device__ float weight(float x) const { return fast_exp2((x - top) * log2_e); }
+  __device__ void raise(float new_top) {
+    sum *= fast_exp2((top - new_top) * log2_e);
+    top = new_top;
+  }
+  template <size_t n>
+  __device__ __forceinline__ void add(const std::array<float, n>& values) {
+    float greatest = top;
+    for (const float x : values) greatest = fmaxf(greatest, x);
+    raise(greatest);
+    for (const float x : values) sum += weight(x);
+  }
+};
+
+// A thread touches only its own chunks, in the row and in the cache, so neither needs a barrier.
+template <class Access>
+__global__ void __launch_bounds__(most_threads, blocks_at_once)
+    cross_entropy(kernels::CrossEntropy k, int cached_chunks) {
+  using Bits = typename Access::Bits;
+  constexpr int width = Access::width;
+  Bits* cache = dynamic_shared<Bits>();
+  const int64_t start = block_index() * k.logits.cols;
+  const int chunks = static_cast<int>(k.logits.cols / width);
+  const int classes = static_cast<int>(k.classes);
+  const int label = elements<int32_t>(k.labels)[block_index()];
+  if (label == kernels::padding_label) {
+    if (thread_index() == 0) elements<float>(k.losses)[block_index()] = 0;
+    if (!present(k.grad_scale)) return;
+    for (int chunk = thread_index(); chunk < chunks; chunk += block_threads()) {
+      Access::store(k.logits, start + chunk * width, {});
+    }
+    return;
+  }
+
+  const auto for_own_chunks = [&](auto fetch, auto visit) {
+    for (int first = thread_index(); first < chunks; first += loads_in_flight * block_threads()) {
+      Bits bits[loads_in_flight] = {};
+#pragma unroll
+      for (int i = 0; i < loads_in_flight; ++i) {
+        const int chunk = first + i * block_threads();
+        if (chunk < chunks) bits[i] = fetch(chunk);
+      }
+#pragma unroll
+      for (int i = 0; i < loads_in_flight; ++i) {
+        const int chunk = first + i * block_threads();
+        if (chunk < chunks) visit(chunk, bits[i]);
+      }
+    }
+  };
+  const auto from_row = [&](int chunk) { return Access::fetch(k.logits, start + chunk * width); };
+  const auto from_cache = [&](int chunk) {
+    return chunk < cached_chunks ? load_aligned<Bits>(cache + chunk) : from_row(chunk);
+  };
+
+  const bool holds_label = label / width % block_threads() == thread_index();
+  const float label_logit = holds_label ? load_element(k.logits, start + label) : 0;
+  RunningNormalizer softmax;
+  for_own_chunks(from_row, [&](int chunk, Bits bits) {
+    if (chunk < cached_chunks) store_aligned(cache + chunk, bits);
+    auto values = Access::widen(bits);
+    fill_padding(values, classes - chunk * width, -INFINITY);
+    softmax.add(values);
+  });
+  softmax.raise(over_block<Max>(softmax.top));
+  softmax.sum = over_block<Add>(softmax.sum);
+  if (holds_label) {
+    elements<float>(k.losses)[block_index()] = softmax.top - label_logit + logf(softmax.sum);
+  }
+  if (!present(k.grad_scale)) return;
+
+  const float grad_scale = *elements<float>(k.grad_scale);
+  const float scale = grad_scale / softmax.sum;
+  for_own_chunks(from_cache, [&](int chunk, Bits bits) {
+    auto values = Access::widen(bits);
+    for (float& x : values) x = softmax.weight(x) * scale;
+    if (chunk == label / width) {
+#pragma unroll
+      for (int e = 0; e < width; ++e) values[e] -= e == label % width ? grad_scale : 0;
+    }
+    fill_padding(values, classes - chunk * width, 0);
+    Access::store(k.logits, start + chunk * width, values);
+  });
+}
+
+// Only evaluation asks for hits, so they have a pass of their own and cost training no registers.
+template <class Access>
+__global__ void __launch_bounds__(most_threads) find_hits(kernels::CrossEntropy k) {
+  const int64_t start = block_index() * k.logits.cols;
+  const int label = elements<int32_t>(k.labels)[block_index()];
+  const float own = load_element(k.logits, start + greater(label, 0));
+  float beaten = label == kernels::padding_label ? 1 : 0;
+  for (int col = thread_index() * Access::width; col < k.classes;
+       col += block_threads() * Access::width) {
+    const auto values = Access::load(k.logits, start + col);
+#pragma unroll
+    for (int e = 0; e < Access::width; ++e) {
+      if (col + e < label ? values[e] >= own : col + e < k.classes && values[e] > own) beaten = 1;
+    }
+  }
+  beaten = over_block<Max>(beaten);
+  if (thread_index() == 0) elements<float>(k.hits)[block_index()] = 1 - beaten;
+}
+
+__global__ void __launch_bounds__(elementwise_threads)
+    binary_cross_entropy(kernels::BinaryCrossEntropy k) {
+  for (int64_t row = grid_thread(); row < k.logits.rows; row += grid_threads()) {
+    const int64_t start = row * k.logits.cols;
+    const int label = elements<int32_t>(k.labels)[row];
+    const float sign = label == 1 ? -1 : 1;
+    // The log odds against the label. Those of a padding row give a loss and a gradient of 0.
+    const float against =
+        label == kernels::padding_label ? -INFINITY : sign * load_element(k.logits, start);
+    elements<float>(k.losses)[row] = greater(against, 0) + log1pf(expf(-fabsf(against)));
+    if (!present(k.grad_scale)) continue;
+    store_element(k.logits, start, sign * *elements<float>(k.grad_scale) / (1 + expf(-against)));
+    for (int64_t col = 1; col < k.logits.cols; ++col) store_element(k.logits, start + col, 0);
+  }
+}
+
+}  // namespace
+
+void run(const Context& context, const kernels::BinaryCrossEntropy& loss) {
+  launch(context, binary_cross_entropy, elementwise_grid(context, loss.logits.rows), loss);
+}
+
+void run(const Context& context, const kernels::CrossEntropy& loss) {
+  // Leaves room for the reductions' shared memory, and for the 1 KiB that CUDA takes of a block's.
+  const int64_t cache_bytes = context.hardware.shared_bytes / blocks_at_once - 2048;
+  with_access(context, {loss.logits}, [&]<class Access>(Access) {
+    constexpr int64_t chunk_bytes = sizeof(typename Access::Bits);
+    const int64_t chunks = loss.logits.cols / Access::width;
+    const bool caches = loss.grad_scale && !context.plain;
+    const int64_t cached = caches ? lesser(chunks, cache_bytes / chunk_bytes) : 0;
+    const int threads = threads_for(ceil_div(chunks, loads_in_flight), most_threads);
+    if (loss.hits) launch(context, find_hits<Access>, {loss.logits.rows, threads}, loss);
+    launch(context, cross_entropy<Access>, {loss.logits.rows, threads, cached * chunk_bytes}, loss,
+           static_cast<int>(cached));
+  });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,1 @@
+lockstep_library(chat PUBLIC lockstep_tokenizer)

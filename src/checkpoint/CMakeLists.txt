@@ -1,0 +1,1 @@
+lockstep_library(checkpoint PUBLIC lockstep_optim lockstep_models lockstep_plan)

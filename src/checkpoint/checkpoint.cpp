@@ -1,0 +1,160 @@
+#include "checkpoint/checkpoint.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/digest.h"
+#include "core/progress.h"
+#include "files/json.h"
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaler::State, scale, clean_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, step, updates, scaler, hopeless_steps, evaluated_step,
+                                   best_step, best_loss, stale_evaluations)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fact, name, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Piece, rank, first, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Entry, name, shape, pieces)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Origin, tensor, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Adaptation, base, base_files, rank, alpha, dropout,
+                                   in_by_out, frozen)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, state, definition, parameters, checksums)
+
+namespace {
+
+constexpr size_t most_open_files = 64;
+
+// The manifest ends with a checksum of all the bytes before it, in this and every later version.
+// So damage is told from a newer format before any of it is believed.
+std::string seal_for(std::string_view text) {
+  return fmt::format(",\n \"checksum\": \"{}\"\n}}\n",
+                     Digest().add_bytes(text.data(), text.size()).hex());
+}
+
+void check_shape(const Manifest::Entry& entry, const fs::path& file) {
+  int64_t room = int64_t{1} << 40;  // values, far beyond any real tensor
+  for (const int64_t size : entry.shape) {
+    if (size < 0 || size > room) {
+      throw InputError("{}: {}: the shape [{}] is impossible", file.string(), entry.name,
+                       fmt::join(entry.shape, ", "));
+    }
+    room /= std::max<int64_t>(size, 1);
+  }
+}
+
+Manifest read_manifest(const fs::path& file) {
+  const std::string text = read_file(file, int64_t{1} << 30);
+  const size_t seal_size = seal_for("").size();
+  if (text.size() < seal_size ||
+      !text.ends_with(seal_for(std::string_view(text).substr(0, text.size() - seal_size)))) {
+    throw InputError("{}: its checksum does not match", file.string());
+  }
+  const Json json = parse_json_object(text, file.string());
+  if (member(json, "version") != 1 && member(json, "version") != checkpoint_version) {
+    throw NewerFormat("{}: it has format version {}, and this Lockstep reads up to version {}",
+                      file.string(), json_text(member(json, "version")), checkpoint_version);
+  }
+  try {
+    auto manifest = json.get<Manifest>();
+    if (json.contains("lora")) manifest.lora = json["lora"].get<Manifest::Adaptation>();
+    for (const Manifest::Entry& entry : manifest.parameters) check_shape(entry, file);
+    return manifest;
+  } catch (const Json::exception& error) {
+    throw InputError("{}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace
+
+std::string rank_file(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
+
+int64_t Manifest::Entry::count() const {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+}
+
+const Manifest::Entry* Manifest::find(const std::string& parameter) const {
+  const auto entry = std::ranges::find(parameters, parameter, &Entry::name);
+  return entry == parameters.end() ? nullptr : &*entry;
+}
+
+void Manifest::save(const fs::path& folder) const {
+  Json json = *this;
+  json["version"] = version();
+  if (lora) json["lora"] = *lora;
+  std::string text = json_text(json, 1);
+  text.erase(text.rfind('\n'));  // the closing brace
+  write_file(folder / manifest_file, text + seal_for(text));
+}
+
+std::string checksum_of(const fs::path& file) {
+  const InputFile input(file);
+  std::vector<char> block(size_t{1} << 20);
+  Digest digest;
+  for (int64_t done = 0; done < input.size(); done += std::ssize(block)) {
+    const int64_t bytes = std::min<int64_t>(std::ssize(block), input.size() - done);
+    input.read(done, block.data(), bytes);
+    digest.add_bytes(block.data(), bytes);
+    progress::beat();
+  }
+  return digest.hex();
+}
+
+Checkpoint::Checkpoint(fs::path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_file)) {}
+
+void Checkpoint::verify(int part, int parts) const {
+  int number = 0;
+  for (const auto& [name, checksum] : manifest_.checksums) {
+    if (number++ % parts != part || checksum_of(folder_ / name) == checksum) continue;
+    throw InputError("{}: its checksum does not match", (folder_ / name).string());
+  }
+}
+
+const WeightsReader& Checkpoint::open(int rank) {
+  if (!open_files_.contains(rank) && open_files_.size() == most_open_files) open_files_.clear();
+  return open_files_.try_emplace(rank, folder_ / rank_file(rank)).first->second;
+}
+
+void Checkpoint::use_base(const fs::path& files) {
+  if (!manifest_.lora || manifest_.lora->base.empty()) return;
+  if (!fs::exists(files)) {
+    throw InputError(
+        "{}: its frozen weights were in {}, which has gone; put the model {} back there",
+        folder_.string(), files.string(), manifest_.lora->base);
+  }
+  const WeightsReader& base = base_.emplace(files);
+  for (const auto& [name, origin] : manifest_.lora->frozen) {
+    if (base.digest(origin.tensor) == origin.digest) continue;
+    throw InputError("{}: tensor {} is not the one that the adapters in {} were trained on",
+                     base.path().string(), origin.tensor, folder_.string());
+  }
+}
+
+void Checkpoint::read(const std::string& kind, const std::string& parameter, int64_t first,
+                      std::span<float> to) {
+  const Manifest::Entry* entry = manifest_.find(parameter);
+  if (entry != nullptr && entry->pieces.empty() && manifest_.lora) {
+    if (!base_) use_base(manifest_.lora->base_files);
+    return base_.value().read(manifest_.lora->frozen.at(parameter).tensor, first, to);
+  }
+  const std::string tensor = kind + "/" + parameter;
+  if (entry != nullptr) {
+    for (const Manifest::Piece& piece : entry->pieces) {
+      const int64_t count = std::min(piece.first + piece.count - first, std::ssize(to));
+      if (count <= 0) continue;
+      open(piece.rank).read(tensor, first - piece.first, to.first(count));
+      first += count;
+      to = to.subspan(count);
+    }
+  }
+  if (!to.empty()) throw InputError("{}: it lacks part of {}", folder_.string(), tensor);
+}
+
+void discard(const fs::path& aside) {
+  std::error_code ignored;
+  fs::remove_all(aside, ignored);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "checkpoint/run_state.h"
+#include "comm/agreement.h"
+#include "formats/safetensors.h"
+#include "formats/weights.h"
+
+// The checkpoint format; docs/checkpoints.md describes it. Tensors are stored as flat pieces of
+// whole parameters, so nothing in it depends on rank count, sharding, precision or back end.
+namespace lockstep {
+
+inline constexpr int checkpoint_version = 2;  // only LoRA needs it; other runs write 1
+inline constexpr const char* manifest_file = "checkpoint.json";
+
+// "rank-00002.safetensors"
+std::string rank_file(int rank);
+
+struct Manifest {
+  struct Piece {
+    int rank;
+    int64_t first;
+    int64_t count;
+  };
+  struct Entry {
+    std::string name;
+    std::vector<int64_t> shape;
+    std::vector<Piece> pieces;  // in order, covering it; none if it stays in the base model's files
+
+    int64_t count() const;
+  };
+  // Of a frozen parameter in the base model's files. A new model's has no tensor.
+  struct Origin {
+    std::string tensor;
+    uint64_t digest;  // of its values
+  };
+  struct Adaptation {
+    std::string base;        // model.from
+    std::string base_files;  // where its weights were then
+    int64_t rank;
+    double alpha;
+    double dropout;
+    bool in_by_out;  // how the adapted weights are stored
+    std::map<std::string, Origin> frozen;
+  };
+
+  RunState state;
+  std::vector<Fact> definition;  // what a resume must not change
+  std::vector<Entry> parameters;
+  std::map<std::string, std::string> checksums;  // of every other file
+  std::optional<Adaptation> lora;
+
+  int version() const { return lora ? checkpoint_version : 1; }
+  // Null if there is none.
+  const Entry* find(const std::string& parameter) const;
+  void save(const fs::path& folder) const;
+};
+
+// A checkpoint of a later release. Unlike a damaged one, it must not be passed over.
+struct NewerFormat : InputError {
+  using InputError::InputError;
+};
+
+std::string checksum_of(const fs::path& file);
+
+// Reads one. Damage is an InputError that names the file.
+class Checkpoint {
+ public:
+  // Reads and checks the manifest alone.
+  explicit Checkpoint(fs::path folder);
+
+  const fs::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
+  // Checks every `parts`-th file, starting at number `part`.
+  void verify(int part = 0, int parts = 1) const;
+  // Checks that these files hold the frozen weights, and reads them there from now on.
+  void use_base(const fs::path& files);
+  // `kind` is weights, first_moment or second_moment.
+  void read(const std::string& kind, const std::string& parameter, int64_t first,
+            std::span<float> to);
+
+ private:
+  const WeightsReader& open(int rank);
+
+  fs::path folder_;
+  Manifest manifest_;
+  std::map<int, WeightsReader> open_files_;
+  std::optional<WeightsReader> base_;
+};
+
+// Removes what a failed write left, since the disk may be full. It never throws.
+void discard(const fs::path& aside);
+
+}  // namespace lockstep

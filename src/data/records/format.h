@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "data/example.h"
+#include "data/records/record.h"
+
+// How a task tells the data readers what its raw files look like, and what to make of them.
+namespace lockstep {
+
+// What a record is. Blank lines are never one.
+enum class Framing : uint8_t {
+  text,       // none: the files' text is encoded whole and cut into rows of max_length
+  line,       // record.text()
+  paragraph,  // record.items() or texts(): the lines up to a blank one
+  row,        // record.items() or texts(): the cells of a line, between tabs
+  json,       // record["name"]: an object on a line, or in an array of any size
+};
+
+// What became of one record.
+struct Yield {
+  std::vector<Example> examples;
+  int64_t cut = 0;
+  int64_t dropped = 0;
+  std::string why_dropped;
+
+  // `was_cut`: it lost tokens to a limit.
+  void add(Example example, bool was_cut = false) {
+    examples.push_back(std::move(example));
+    cut += was_cut ? 1 : 0;
+  }
+  // Counts an example that cannot be used. `why` is such as "it is over data.max_length".
+  void drop(std::string why) {
+    if (dropped++ == 0) why_dropped = std::move(why);
+  }
+};
+
+struct Format {
+  std::string name;    // for data.format
+  std::string sample;  // for messages: {"text": "..."}, or a few words
+  Framing framing = Framing::json;
+  // A file has the first of the task's formats that recognises half of its first records; JSON is
+  // shown to JSON formats only, and other text to the others. Without this function, or with
+  // Framing::text, every record passes: list such a format after those that it would hide.
+  std::function<bool(const Record&)> recognises;
+  // Runs on many threads at once. If it throws an InputError, the whole record is malformed.
+  std::function<void(const Record&, Yield&)> convert;
+
+  // Framing::row: each column's usual headings, in lower case. If the first row names every column,
+  // it is a header, and the records hold those columns only, in this order.
+  std::vector<std::vector<std::string>> headings;
+  // Framing::text: the tokens around each row, within max_length.
+  std::vector<int32_t> opening;
+  std::vector<int32_t> closing;
+};
+
+// The formats that a task offers, and the user's say.
+struct Formats {
+  std::vector<Format> offered;
+  std::string forced;     // data.format, or empty to go by each file's content
+  std::string where;      // starts errors about `forced`: deck.where("data.format")
+  bool skip_bad = false;  // malformed records are counted, instead of ending the run
+};
+
+// Streams one file on this rank, as for `predict --input`. Framing::text counts as Framing::line.
+void for_each_record(const std::string& file, const Formats& formats,
+                     const std::function<void(const Format&, const Record&)>& visit);
+
+}  // namespace lockstep

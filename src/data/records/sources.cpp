@@ -1,0 +1,115 @@
+#include "data/records/sources.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/log.h"
+#include "core/progress.h"
+#include "files/quantities.h"
+
+namespace lockstep {
+namespace {
+
+using Files = std::vector<fs::path>;
+
+// Such as .git, half-written files, and the _SUCCESS that Spark leaves.
+bool is_hidden(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') || name == "_SUCCESS";
+}
+
+Files files_under(const fs::path& folder, const std::string& where) {
+  Files files;
+  try {
+    fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
+    for (; entry != end(entry); ++entry) {
+      progress::beat();
+      if (is_hidden(entry->path())) {
+        entry.disable_recursion_pending();
+      } else if (!entry->is_directory()) {
+        files.push_back(entry->path());
+      }
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("{}: {}: cannot list: {}", where, folder.string(), error.code().message());
+  }
+  if (files.empty()) throw InputError("{}: the folder {} is empty", where, folder.string());
+  std::ranges::sort(files);
+  const auto other = std::ranges::find_if_not(files, is_shard);
+  if (other != files.end() && std::ranges::any_of(files, is_shard)) {
+    log::warn("{} holds shards, so its other files, such as {}, are not read", folder.string(),
+              other->filename().string());
+    std::erase_if(files, [](const fs::path& file) { return !is_shard(file); });
+  }
+  return files;
+}
+
+Files matches_of(const std::string& source, const std::string& where) {
+  std::error_code error;
+  if (fs::exists(source, error)) return {source};
+  if (error) throw InputError("{}: {}: cannot read: {}", where, source, error.message());
+  if (source.find("**") != std::string::npos) {
+    throw InputError("{}: {}: ** is not supported; a folder is read with all that is under it",
+                     where, source);
+  }
+  glob_t found{};
+  ::glob(source.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &found);
+  Files matches(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  if (matches.empty()) {
+    const bool is_glob = source.find_first_of("*?[{") != std::string::npos;
+    throw InputError("{}: {}: {}", where, source,
+                     is_glob ? "no file matches" : "no such file or folder");
+  }
+  std::ranges::sort(matches);
+  return matches;
+}
+
+}  // namespace
+
+Files match_sources(const std::vector<std::string>& sources, const std::string& where) {
+  if (sources.empty()) throw InputError("{}: missing; name a file, a folder or a glob", where);
+  Files matches;
+  for (const std::string& source : sources) {
+    std::ranges::copy(matches_of(source, where), std::back_inserter(matches));
+  }
+  return matches;
+}
+
+Files list_files(const std::vector<std::string>& sources, const std::string& where) {
+  Files files;
+  for (const fs::path& match : match_sources(sources, where)) {
+    const Files found = is_folder(match) ? files_under(match, where) : Files{match};
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  for (const fs::path& file : files) {
+    if (is_shard(file) != is_shard(files[0])) {
+      throw InputError("{}: raw files and shards cannot be mixed, as {} and {} are", where,
+                       files[0].string(), file.string());
+    }
+  }
+  return files;
+}
+
+bool is_shard(const fs::path& file) {
+  const std::string extension = lower_case(file.extension().string());
+  return extension == ".h5" || extension == ".hdf5";
+}
+
+std::vector<fs::path> find_files(World& world, const std::vector<std::string>& sources,
+                                 const std::string& where) {
+  std::string joined;
+  world.on_first_rank([&] {
+    for (const fs::path& file : list_files(sources, where)) joined += file.string() + '\0';
+  });
+  joined = world.broadcast(std::move(joined));
+  Files files;
+  for (size_t at = 0; at < joined.size(); at += files.back().native().size() + 1) {
+    files.emplace_back(&joined[at]);
+  }
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/world.h"
+#include "files/files.h"
+
+namespace lockstep {
+
+// By its name: .h5 or .hdf5.
+bool is_shard(const fs::path& file);
+
+// What a list of files, folders and globs names, without looking into the folders. It is quick, so
+// a command can refuse a wrong path before it fetches a model.
+std::vector<fs::path> match_sources(const std::vector<std::string>& sources,
+                                    const std::string& where);
+// The files of a list of files, folders and globs: at least one, and all shards or all raw. Each
+// entry's files are sorted by name.
+std::vector<fs::path> list_files(const std::vector<std::string>& sources, const std::string& where);
+// Collective: rank 0 looks, so that all ranks get the same list.
+std::vector<fs::path> find_files(World& world, const std::vector<std::string>& sources,
+                                 const std::string& where);
+
+}  // namespace lockstep

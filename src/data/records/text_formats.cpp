@@ -1,0 +1,79 @@
+#include "data/records/text_formats.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+Format text_field_format(std::function<void(const Record&, Yield&)> convert) {
+  return {.name = "jsonl",
+          .sample = R"({"text": "..."})",
+          .recognises = [](const Record& record) { return record["text"].exists(); },
+          .convert = std::move(convert)};
+}
+
+Format running_text(Ids opening = {}, Ids closing = {}) {
+  return {.name = "text",
+          .sample = "running text",
+          .framing = Framing::text,
+          .opening = std::move(opening),
+          .closing = std::move(closing)};
+}
+
+// The next row's ids, which leave `ids`.
+std::span<const int32_t> take_row(std::span<const int32_t>& ids, int64_t room) {
+  const std::span<const int32_t> row = ids.first(std::min(room, std::ssize(ids)));
+  ids = ids.subspan(row.size());
+  return row;
+}
+
+}  // namespace
+
+std::vector<Format> running_text_formats(const Tokenizer& tokenizer, int64_t max_length) {
+  const auto convert = [&tokenizer, max_length](const Record& record, Yield& yield) {
+    Ids ids = tokenizer.encode(record["text"].text());
+    const std::optional<int32_t> end = tokenizer.end_token();
+    if (!end) record.fail("a record needs an end token; set eos_token in tokenizer_config.json");
+    ids.push_back(*end);
+    for (std::span<const int32_t> rest = ids; !rest.empty();) {
+      const std::span<const int32_t> row = take_row(rest, max_length);
+      yield.add({.tokens = {row.begin(), row.end()}});
+    }
+  };
+  return {text_field_format(convert), running_text()};
+}
+
+std::vector<Format> wrapped_text_formats(const Tokenizer& tokenizer, int64_t max_length,
+                                         int32_t opening, int32_t closing, bool by_line) {
+  if (max_length < 3) {
+    throw InputError("data.max_length: {} leaves no room between two special tokens", max_length);
+  }
+  const auto wrap = [=, &tokenizer](const Field& text, bool one_row, Yield& yield) {
+    const Ids ids = tokenizer.encode(text.text());
+    if (ids.empty()) yield.drop("its text has no tokens");
+    for (std::span<const int32_t> rest = ids; !rest.empty();) {
+      const std::span<const int32_t> row = take_row(rest, max_length - 2);
+      Example example{.tokens = {opening}};
+      example.tokens.insert(example.tokens.end(), row.begin(), row.end());
+      example.tokens.push_back(closing);
+      yield.add(std::move(example), one_row && !rest.empty());
+      if (one_row) break;
+    }
+  };
+  std::vector formats{
+      text_field_format(
+          [=](const Record& record, Yield& yield) { wrap(record["text"], by_line, yield); }),
+      running_text({opening}, {closing}),
+      Format{.name = "lines",
+             .sample = "an example on each line",
+             .framing = Framing::line,
+             .convert = [=](const Record& record, Yield& yield) { wrap(record, true, yield); }}};
+  if (by_line) std::swap(formats[1], formats[2]);
+  return formats;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "data/records/format.h"
+#include "tokenizer/tokenizer.h"
+
+// The formats of plain text. `tokenizer` must outlive them.
+namespace lockstep {
+
+// "jsonl": each record's `text` and the end token, in as many rows as that takes. "text": running
+// text, cut into rows.
+std::vector<Format> running_text_formats(const Tokenizer& tokenizer, int64_t max_length);
+
+// Rows that lie between `opening` and `closing`. "jsonl": each record's `text`. "text": running
+// text, cut into blocks. "lines": each line, cut short if need be. With `by_line`, "lines" is the
+// one that plain text is taken for, and a record's text is cut short too.
+std::vector<Format> wrapped_text_formats(const Tokenizer& tokenizer, int64_t max_length,
+                                         int32_t opening, int32_t closing, bool by_line);
+
+}  // namespace lockstep

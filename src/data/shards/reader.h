@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+
+#include "data/shards/hdf5.h"
+#include "data/shards/shard.h"
+
+namespace lockstep {
+
+// An open shard. It checks all that it reads, and its errors name the file, the row and the value.
+class ShardReader {
+ public:
+  ShardReader(const Shard& shard, RowLimits limits);
+
+  int64_t length(int64_t example);
+  // Visits the `count` examples from `first` on, in order.
+  void read_examples(int64_t first, int64_t count, const std::function<void(Example&)>& visit);
+
+ private:
+  struct Lists;
+  struct Values;
+
+  Lists find_lists(const ListColumns& columns, int64_t first, int64_t count);
+  std::vector<int64_t> positions(Column column, Column into, int64_t first, int64_t count);
+  std::vector<int64_t> read(Column column, int64_t first, int64_t count);
+  void read_through_hdf5(Column column, int64_t first, std::span<int64_t> to);
+  void append_ids(const Values& from, const Lists& lists, int64_t item,
+                  std::vector<int32_t>& to) const;
+  std::vector<std::string> texts_of(const Values& from, const Lists& lists, int64_t example) const;
+  void expect_size(int64_t bytes) const;
+
+  const Shard& shard_;
+  RowLimits limits_;
+  InputFile plain_file_;
+  hdf5::Handle file_;  // opened when a column first needs it
+  std::array<hdf5::Handle, column_names.size()> datasets_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(deck PUBLIC lockstep_files)

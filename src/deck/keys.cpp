@@ -1,0 +1,207 @@
+// The table of keys. A test keeps the reference in docs/decks.md equal to it.
+#include "deck/keys.h"
+
+namespace lockstep {
+namespace {
+
+using Form = Rule::Form;
+
+constexpr Rule any;
+constexpr Rule verbatim{.form = Form::verbatim};
+constexpr Rule positive{.low = 0, .above_low = true};
+constexpr Rule share{.low = 0, .high = 1};
+constexpr Rule share_below_one{.low = 0, .high = 1, .below_high = true};
+constexpr Rule share_above_zero{.low = 0, .high = 1, .above_low = true};
+constexpr Rule duration{.form = Form::duration, .low = 0, .high = 1e9, .above_low = true};
+constexpr Rule bytes{.form = Form::bytes, .low = 1};
+// Far beyond any real run, and small enough that products with them cannot overflow.
+constexpr double billion = 1e9;
+
+constexpr Rule at_least(double low) { return {.low = low}; }
+constexpr Rule between(double low, double high) { return {.low = low, .high = high}; }
+constexpr Rule one_of(std::string_view words) { return {.form = Form::choice, .choices = words}; }
+constexpr Rule implemented(std::string_view words) {
+  return {.form = Form::implemented, .choices = words};
+}
+
+}  // namespace
+
+std::vector<DeckKey> deck_keys(Deck& deck) {
+  return {
+      {"task", &deck.task,
+       implemented("causal_lm, dialogue, masked_lm, extractive, fusion_qa, chat"), "",
+       "What the model learns"},
+
+      {"model.from", &deck.model.from, any, "null",
+       "A Hugging Face folder, a hub name, or a file of weights"},
+      {"model.config", &deck.model.config, Rule{.form = Form::json}, "{}",
+       "Keys of config.json; without `from`, they describe a new model with random weights"},
+      {"model.tokenizer", &deck.model.tokenizer, any, "null",
+       "A folder, a hub name or `bytes`; by default the model's own. Shards need none"},
+      {"model.add_tokens", &deck.model.add_tokens, verbatim, "null",
+       "Special tokens to add to the tokenizer; the embedding grows to hold them"},
+      {"model.dropout", &deck.model.dropout, share_below_one, "null",
+       "Overrides every dropout rate"},
+
+      {"data.train", &deck.data.train, any, "null", "Files, folders or globs: raw files or shards"},
+      {"data.valid", &deck.data.valid, any, "null", "The same, for evaluation"},
+      {"data.max_length", &deck.data.max_length, between(2, billion), "null",
+       "Tokens in a row, or in a passage; by default the model's limit"},
+      {"data.shuffle", &deck.data.shuffle, any, "true",
+       "A new order in each epoch, or else file order"},
+      {"data.format", &deck.data.format, any, "auto",
+       "One of the task's formats; `auto` goes by each file's content"},
+      {"data.skip_bad", &deck.data.skip_bad, any, "false",
+       "Skip and count malformed records, instead of stopping"},
+      {"data.weights", &deck.data.weights, positive, "null",
+       "For each entry of `data.train`, its share of the examples that are drawn"},
+
+      {"dialogue.layout", &deck.dialogue.layout, one_of("auto, roles, eos"), "auto",
+       "Turns marked with speaker tokens, or joined by the end token as in DialoGPT"},
+      {"dialogue.history", &deck.dialogue.history, between(1, 1e6), "2",
+       "For `roles`: the most turns before a reply"},
+      {"dialogue.turn_length", &deck.dialogue.turn_length, between(2, billion), "null",
+       "For `roles`: the tokens that a turn keeps"},
+      {"dialogue.turn_types", &deck.dialogue.turn_types, any, "false",
+       "For `eos`: use each turn's number as its token type"},
+
+      {"masked_lm.rate", &deck.masked_lm.rate, share_above_zero, "0.15",
+       "The share of the tokens that get a label"},
+      {"masked_lm.line_by_line", &deck.masked_lm.line_by_line, any, "false",
+       "Each line is an example, or else the text is cut into blocks"},
+      {"masked_lm.mask_id", &deck.masked_lm.mask_id, between(0, billion), "null",
+       "The mask token, for shards without a tokenizer"},
+
+      {"extractive.sentences", &deck.extractive.sentences, between(1, 1e6), "3",
+       "The most sentences in a summary"},
+
+      {"fusion_qa.passages", &deck.fusion_qa.passages, between(1, 1e4), "100",
+       "The most passages that a question keeps"},
+      {"fusion_qa.answer_length", &deck.fusion_qa.answer_length, between(2, 1e6), "50",
+       "The most tokens in an answer, with its end token"},
+
+      {"chat.layout", &deck.chat.layout, one_of("auto, chatml, llama3, custom"), "auto",
+       "How messages are written out; `auto` goes by the tokenizer's template"},
+      {"chat.start", &deck.chat.start, verbatim, "null", "For `custom`: the text before all turns"},
+      {"chat.system", &deck.chat.system, verbatim, "null",
+       "For `custom`: a system turn, as a pattern around `{content}`"},
+      {"chat.user", &deck.chat.user, verbatim, "null", "The same for the user's turns"},
+      {"chat.assistant", &deck.chat.assistant, verbatim, "null", "The same for the assistant's"},
+
+      {"lora.rank", &deck.lora.rank, between(1, 4096), "null",
+       "Freeze the model, and train adapters of this rank"},
+      {"lora.alpha", &deck.lora.alpha, positive, "16", "Adapters are scaled by `alpha / rank`"},
+      {"lora.dropout", &deck.lora.dropout, share_below_one, "0", "On the adapters' inputs"},
+      {"lora.targets", &deck.lora.targets, verbatim, "null",
+       "The ends of the names of the layers to adapt; by default PEFT's choice for the family"},
+
+      {"batch.size", &deck.batch.size, between(1, billion), "32",
+       "Examples in a step, over all ranks; an epoch's last step may be short"},
+      {"batch.micro_tokens", &deck.batch.micro_tokens, between(1, billion), "auto",
+       "Tokens that a rank runs at once; accumulation follows from it"},
+
+      {"optimizer.name", &deck.optimizer.name, implemented("adamw, muon"), "adamw",
+       "The update rule"},
+      {"optimizer.lr", &deck.optimizer.lr, at_least(0), "5e-5", "The peak learning rate"},
+      {"optimizer.betas", &deck.optimizer.betas, share_below_one, "[0.9, 0.999]",
+       "Decay rates of the two moments"},
+      {"optimizer.eps", &deck.optimizer.eps, at_least(1e-30), "1e-8", "Added to the denominator"},
+      {"optimizer.weight_decay", &deck.optimizer.weight_decay, at_least(0), "0.01",
+       "Decoupled; biases and norm weights do not decay"},
+      {"optimizer.clip", &deck.optimizer.clip, at_least(0), "1",
+       "The largest gradient norm; `null` or 0 turns clipping off"},
+      {"optimizer.momentum", &deck.optimizer.momentum, share_below_one, "0.95", "For `muon`"},
+
+      {"schedule.name", &deck.schedule.name, one_of("constant, linear, cosine, noam, noamwd, wsd"),
+       "linear", "How the learning rate moves after warm-up"},
+      {"schedule.warmup_steps", &deck.schedule.warmup_steps, between(0, billion), "0",
+       "Steps of linear warm-up"},
+      {"schedule.warmup_fraction", &deck.schedule.warmup_fraction, share, "0",
+       "The same as a share of the run, if that is longer"},
+      {"schedule.min_ratio", &deck.schedule.min_ratio, share, "0",
+       "The floor of the decay, as a share of `lr`"},
+      {"schedule.decay_fraction", &deck.schedule.decay_fraction, share_above_zero, "0.2",
+       "For `wsd`: the share of the run, at its end, that decays"},
+
+      {"train.steps", &deck.train.steps, between(1, billion), "null",
+       "The run's length; it wins over `epochs`"},
+      {"train.epochs", &deck.train.epochs, between(1, 1e6), "1", "Passes over the data"},
+      {"train.seed", &deck.train.seed, at_least(0), "0",
+       "Decides new weights, the data's order, dropout and sampling"},
+      {"train.eval_every", &deck.train.eval_every, at_least(0), "500",
+       "Steps between evaluations; with 0, only the last step evaluates"},
+      {"train.eval_first", &deck.train.eval_first, any, "false",
+       "Also evaluate before the first step, as step 0"},
+      {"train.save_every", &deck.train.save_every, at_least(0), "500",
+       "Steps between checkpoints; with 0, only the last step saves"},
+      {"train.check_every", &deck.train.check_every, at_least(0), "500",
+       "Steps between comparisons of the replicas' weights; 0 turns them off"},
+      {"train.keep", &deck.train.keep, at_least(1), "3", "The newest checkpoints that are kept"},
+      {"train.keep_best", &deck.train.keep_best, any, "false",
+       "Also keep the model with the lowest validation loss"},
+      {"train.patience", &deck.train.patience, at_least(1), "null",
+       "Stop after this many evaluations without improvement"},
+      {"train.time_limit", &deck.train.time_limit, duration, "null",
+       "After this long, save and exit with code 75"},
+      {"train.profile", &deck.train.profile, any, "false",
+       "Time each op of some steps, and write `profile.txt`, `profile.json` and `trace.json`"},
+      {"train.profile_steps", &deck.train.profile_steps, at_least(1), "10",
+       "The steps that `profile` times, after two to warm up"},
+
+      {"device", &deck.device, one_of("auto, cpu, cuda"), "auto", "Where the model runs"},
+      {"precision", &deck.precision, one_of("auto, fp32, bf16, fp16"), "auto",
+       "Of activations and working weights; master weights are always fp32"},
+
+      {"loss_scale.initial", &deck.loss_scale.initial, between(1e-30, 1e38), "65536",
+       "For fp16: the first step's scale"},
+      {"loss_scale.window", &deck.loss_scale.window, at_least(1), "1000",
+       "Steps without overflow before the scale doubles"},
+      {"loss_scale.min", &deck.loss_scale.min, between(1e-30, 1e38), "1", "The smallest scale"},
+      {"loss_scale.dynamic", &deck.loss_scale.dynamic, any, "true",
+       "Whether the scale follows overflows, or stays at `initial`"},
+
+      {"memory.zero", &deck.memory.zero, between(0, 3), "auto",
+       "What ranks shard: 1 optimizer state, 2 gradients too, 3 weights too"},
+      {"memory.recompute", &deck.memory.recompute, one_of("auto, none, block"), "auto",
+       "Whether backward recomputes each block's activations"},
+      {"memory.limit", &deck.memory.limit, bytes, "null", "The memory that a rank may plan for"},
+      {"memory.reuse", &deck.memory.reuse, any, "true",
+       "`false` gives every buffer memory of its own, for debugging"},
+
+      {"parallel.timeout", &deck.parallel.timeout, duration, "120",
+       "How long a rank may make no progress before the job is ended"},
+      {"parallel.threads", &deck.parallel.threads, between(1, 4096), "auto",
+       "CPU threads of a rank"},
+      {"parallel.reproducible", &deck.parallel.reproducible, any, "false",
+       "The same bits on any number of ranks"},
+      {"parallel.reduce_in", &deck.parallel.reduce_in, one_of("fp32, bf16"), "fp32",
+       "Of gradients on their way between ranks; `bf16` halves their bytes"},
+
+      {"predict.max_tokens", &deck.predict.max_tokens, between(1, billion), "64",
+       "The most tokens to generate"},
+      {"predict.sample", &deck.predict.sample, one_of("auto, true, false"), "auto",
+       "Draw each token, or else take the likeliest; `auto` draws if one of the next three is set"},
+      {"predict.temperature", &deck.predict.temperature, positive, "1",
+       "Divides the logits before a draw"},
+      {"predict.top_k", &deck.predict.top_k, at_least(0), "0",
+       "Draw among this many likeliest tokens; 0 is all"},
+      {"predict.top_p", &deck.predict.top_p, share_above_zero, "1",
+       "Draw among the fewest tokens that hold this much probability"},
+
+      {"output", &deck.output, any, "null",
+       "The run folder; by default `runs/` and the deck's name"},
+  };
+}
+
+bool is_task(std::string_view section) {
+  return section == "dialogue" || section == "masked_lm" || section == "extractive" ||
+         section == "fusion_qa" || section == "chat";
+}
+
+bool defines_run(std::string_view key) {
+  const std::string_view section = section_of(key);
+  return section == "task" || section == "model" || section == "data" || section == "optimizer" ||
+         section == "lora" || is_task(section) || key == "batch.size" || key == "train.seed";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,231 @@
+#include "files/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <random>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/progress.h"
+
+namespace lockstep {
+namespace {
+
+// Small enough that a slow disk still shows progress to the watchdog.
+constexpr int64_t bytes_per_call = int64_t{8} << 20;
+
+[[noreturn]] void cannot(std::string_view verb, const fs::path& path, int reason = errno) {
+  throw RunError("{}: cannot {}: {}", path.string(), verb, std::strerror(reason));
+}
+
+[[noreturn]] void cannot_read(const fs::path& path, int reason = errno) {
+  throw InputError("{}: cannot read: {}", path.string(), std::strerror(reason));
+}
+
+fs::path parent_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+fs::path without_final_slash(const fs::path& folder) {
+  return folder.has_filename() ? folder : folder.parent_path();
+}
+
+fs::path hidden_beside(const fs::path& path, std::string_view suffix) {
+  const fs::path bare = without_final_slash(path);
+  return bare.parent_path() / fmt::format(".{}.{}", bare.filename().string(), suffix);
+}
+
+void remove_tree(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) cannot("remove", path, error.value());
+}
+
+// Moves a folder out of the way, if there is one, and returns where it went.
+fs::path retire(const fs::path& folder) {
+  fs::path old = hidden_beside(folder, "old");
+  remove_tree(old);
+  if (::rename(folder.c_str(), old.c_str()) != 0 && errno != ENOENT) cannot("remove", folder);
+  return old;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, int64_t most_bytes) {
+  const InputFile file(path);
+  if (file.size() > most_bytes) {
+    throw InputError("{}: {} is too large for a file of its kind (at most {})", path.string(),
+                     log::human_bytes(file.size()), log::human_bytes(most_bytes));
+  }
+  std::string content(file.size(), '\0');
+  file.read(0, content.data(), file.size());
+  return content;
+}
+
+void write_file(const fs::path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+void copy_file_atomically(const fs::path& from, const fs::path& to) {
+  const InputFile source(from);
+  AtomicFile copy(to);
+  std::string block;
+  for (int64_t at = 0; at < source.size(); at += bytes_per_call) {
+    block.resize(std::min(bytes_per_call, source.size() - at));
+    source.read(at, block.data(), std::ssize(block));
+    copy.write(block);
+  }
+  copy.commit();
+}
+
+void make_folder(const fs::path& folder) {
+  const fs::path bare = without_final_slash(folder);
+  if (bare.empty() || is_folder(bare)) return;
+  make_folder(bare.parent_path());
+  if (::mkdir(bare.c_str(), 0777) != 0) {
+    const int reason = errno;
+    if (!is_folder(bare)) cannot("create the folder", bare, reason);
+  }
+  sync_to_disk(parent_of(bare));
+}
+
+std::string with_home_expanded(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+void sync_to_disk(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) cannot("sync", path);
+  const int reason = ::fsync(descriptor) == 0 ? 0 : errno;
+  ::close(descriptor);
+  // Some network file systems cannot sync a folder, and have no need to.
+  if (reason != 0 && reason != EINVAL) cannot("sync", path, reason);
+  progress::beat();
+}
+
+// O_NONBLOCK changes nothing for a regular file, and keeps a pipe from blocking before the check.
+InputFile::InputFile(fs::path path)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) cannot_read(path_);
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    ::close(descriptor_);
+    throw InputError("{}: cannot read: it is {}", path_.string(),
+                     S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  }
+  size_ = status.st_size;
+}
+
+InputFile::~InputFile() { ::close(descriptor_); }
+
+void InputFile::read(int64_t offset, void* to, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = ::pread(descriptor_, static_cast<char*>(to) + done,
+                                  std::min(bytes - done, bytes_per_call), offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) cannot_read(path_);
+    if (count == 0) {
+      throw InputError("{}: byte {}: the file is truncated", path_.string(), offset + done);
+    }
+    done += count;
+    progress::beat();
+  }
+}
+
+AtomicFile::AtomicFile(fs::path path)
+    : path_(std::move(path)),
+      aside_(hidden_beside(path_, fmt::format("{:08x}.part", std::random_device()()))),
+      descriptor_(::open(aside_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) cannot("write", path_);
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!aside_.empty()) ::unlink(aside_.c_str());
+}
+
+void AtomicFile::write(const void* data, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = ::write(descriptor_, static_cast<const char*>(data) + done,
+                                  std::min(bytes - done, bytes_per_call));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) cannot("write", path_);
+    done += count;
+    progress::beat();
+  }
+  // One sync of many gigabytes at the end would look like a hang.
+  unsynced_bytes_ += bytes;
+  if (unsynced_bytes_ > 32 * bytes_per_call) {
+    if (::fdatasync(descriptor_) != 0) cannot("write", path_);
+    unsynced_bytes_ = 0;
+  }
+}
+
+void AtomicFile::commit() {
+  // Network file systems may report a full disk only now.
+  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0 ||
+      ::rename(aside_.c_str(), path_.c_str()) != 0) {
+    cannot("write", path_);
+  }
+  aside_.clear();
+  sync_to_disk(parent_of(path_));
+}
+
+GrowingFile::GrowingFile(fs::path path)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "ae"), std::fclose) {
+  if (!file_) cannot("write", path_);
+}
+
+void GrowingFile::append(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) < bytes.size() ||
+      std::fflush(file_.get()) != 0) {
+    cannot("write", path_);
+  }
+}
+
+fs::path aside_of(const fs::path& folder) { return hidden_beside(folder, "part"); }
+
+fs::path begin_folder(const fs::path& folder) {
+  fs::path aside = aside_of(folder);
+  remove_tree(aside);
+  make_folder(aside);
+  return aside;
+}
+
+void commit_folder(const fs::path& folder) {
+  const fs::path aside = aside_of(folder);
+  sync_to_disk(aside);
+  // Where the file system can swap the two, there is no moment without a folder.
+  if (::renameat2(AT_FDCWD, aside.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0) {
+    sync_to_disk(parent_of(aside));
+    remove_tree(aside);
+    return;
+  }
+  const fs::path old = retire(folder);
+  if (::rename(aside.c_str(), folder.c_str()) != 0) cannot("write", folder);
+  sync_to_disk(parent_of(aside));
+  remove_tree(old);
+}
+
+void remove_folder(const fs::path& folder) { remove_tree(retire(folder)); }
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "files/files.h"
+
+// nlohmann's header is slow to compile: include this one only from .cpp files that need it.
+namespace lockstep {
+
+using Json = nlohmann::json;
+
+// Faults are InputErrors that start with `where`. Nesting is bounded, since copying, comparing and
+// printing a value all recurse. `first_line` is the line of its file on which `text` starts.
+Json parse_json_object(std::string_view text, const std::string& where, int64_t first_line = 1);
+Json read_json_object(const fs::path& file);
+
+// Null if `object` is not an object or lacks the key.
+const Json& member(const Json& object, std::string_view key);
+
+// An indent of -1 gives one line.
+std::string json_text(const Json& value, int indent = -1);
+
+}  // namespace lockstep

@@ -1,0 +1,194 @@
+#include "files/line_reader.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "core/error.h"
+#include "core/progress.h"
+#include "files/utf8.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr size_t block_bytes = size_t{64} << 10;
+constexpr int64_t longest_line = int64_t{1} << 20;
+
+void refuse_other_formats(const std::string& file, std::string_view start) {
+  static constexpr std::array<std::pair<std::string_view, std::string_view>, 7> formats{{
+      {"\x28\xb5\x2f\xfd", "zstd"},
+      {"\xfd\x37zXZ", "xz"},
+      {"BZh91AY", "bzip2"},
+      {"PK\x03\x04", "zip"},
+      {"PAR1\x15", "Parquet"},
+      {"\x89HDF", "HDF5"},
+      {"\xff\xfe\0\0"sv, "UTF-32"},
+  }};
+  for (const auto& [magic, name] : formats) {
+    if (start.starts_with(magic)) {
+      throw InputError("{}: this is a {} file; expected UTF-8 text, plain or in gzip", file, name);
+    }
+  }
+  if (start.substr(0, 2).find('\0') != std::string_view::npos) {
+    throw InputError(
+        "{}: line 1: starts with a zero byte, like a binary file or UTF-16 without a byte order "
+        "mark; save it as UTF-8",
+        file);
+  }
+}
+
+int64_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return !continues_character(byte); });
+}
+
+}  // namespace
+
+LineReader::LineReader(const TextFile& file)
+    : name_(file.name),
+      unchecked_(file.unchecked),
+      file_(gzopen(file.path.c_str(), "rbe"), gzclose) {
+  if (!file_) throw InputError("{}: cannot read: {}", name_, std::strerror(errno));
+  const std::string block = read_block();
+  refuse_other_formats(name_, block);
+  if (block.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
+  if (block.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
+  decode(block);
+  if (buffer_.starts_with("\uFEFF")) cursor_ = 3;
+  // Elsewhere, a CR on its own is a character like any other.
+  if (buffer_.find('\n') == std::string::npos && buffer_.find('\r') < buffer_.size() - 1) {
+    line_end_ = '\r';
+  }
+}
+
+std::string LineReader::read_block() {
+  std::string block(block_bytes, '\0');
+  const int count = gzread(file_.get(), block.data(), block_bytes);
+  const int reason = errno;
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) {
+    throw InputError("{}: cannot read: {}", name_, std::strerror(reason));
+  }
+  if (status != Z_OK) {
+    throw InputError("{}: after line {}: the gzip data is {}", name_, line_ - 1,
+                     status == Z_BUF_ERROR ? "truncated" : "damaged");
+  }
+  block.resize(count);
+  progress::beat();
+  return block;
+}
+
+// Broken UTF-16 becomes broken UTF-8, which check() reports with its place.
+void LineReader::decode(std::string_view block) {
+  if (encoding_ == Encoding::utf8) {
+    buffer_ += block;
+    return;
+  }
+  if (block.empty() && !undecoded_.empty()) {
+    buffer_ += '\xff';
+    undecoded_.clear();
+  }
+  undecoded_ += block;
+  const size_t high = encoding_ == Encoding::utf16_little ? 1 : 0;
+  const auto unit = [&](size_t at) -> char32_t {
+    return static_cast<uint8_t>(undecoded_[at + high]) << 8 |
+           static_cast<uint8_t>(undecoded_[at + 1 - high]);
+  };
+  size_t at = 0;
+  for (; at + 2 <= undecoded_.size(); at += 2) {
+    char32_t character = unit(at);
+    if ((character & 0xfc00) == 0xd800) {
+      if (at + 4 > undecoded_.size()) break;
+      if ((unit(at + 2) & 0xfc00) == 0xdc00) {
+        at += 2;
+        character = 0x10000 + ((character & 0x3ff) << 10 | (unit(at) & 0x3ff));
+      }
+    }
+    append_utf8(buffer_, character);
+  }
+  undecoded_.erase(0, at);
+}
+
+bool LineReader::refill() {
+  buffer_.erase(0, cursor_);
+  buffer_byte_ += static_cast<int64_t>(cursor_);
+  cursor_ = 0;
+  const size_t before = buffer_.size();
+  const std::string block = read_block();
+  decode(block);
+  return !block.empty() || buffer_.size() > before;
+}
+
+void LineReader::check(std::string_view part) {
+  const size_t valid = unchecked_ ? part.size() : valid_utf8_length(part);
+  if (valid == part.size()) return;
+  throw InputError("{}: line {}, column {}: {}; save the file as UTF-8", name_, line_,
+                   characters_in_line_ + count_characters(part.substr(0, valid)) + 1,
+                   encoding_ == Encoding::utf8
+                       ? fmt::format("byte 0x{:02X} is not valid UTF-8", uint8_t(part[valid]))
+                       : "not valid UTF-16");
+}
+
+std::string_view LineReader::next_part() {
+  size_t end = 0;
+  while ((end = buffer_.find(line_end_, cursor_)) == std::string::npos) {
+    if (buffer_.size() - cursor_ > block_bytes) {
+      // The last character stays: it may be incomplete, or the CR of a CRLF.
+      end = buffer_.size() - 1;
+      for (int i = 0; i < 3 && continues_character(buffer_[end]); ++i) --end;
+      const std::string_view part(&buffer_[cursor_], end - cursor_);
+      check(part);
+      characters_in_line_ += count_characters(part);
+      cursor_ = end;
+      return part;
+    }
+    if (refill()) continue;
+    if (buffer_.empty()) return {};
+    buffer_ += line_end_;
+  }
+  const size_t start = std::exchange(cursor_, end + 1);
+  if (end > start && buffer_[end - 1] == '\r') --end;
+  buffer_[end] = '\n';
+  const std::string_view part(&buffer_[start], end + 1 - start);
+  check(part);
+  characters_in_line_ = 0;
+  ++line_;
+  return part;
+}
+
+bool LineReader::next_line(std::string& line) {
+  line.clear();
+  while (!line.ends_with('\n')) {
+    const std::string_view part = next_part();
+    if (part.empty()) return false;
+    line += part;
+    if (std::ssize(line) > longest_line) {
+      throw InputError("{}: line {}: over the limit of 1 MiB", name_, line_);
+    }
+  }
+  line.pop_back();
+  return true;
+}
+
+void LineReader::skip_to(Position position) {
+  const auto buffered = [&] { return position.byte <= buffer_byte_ + std::ssize(buffer_); };
+  const bool can_seek = encoding_ == Encoding::utf8 && gzdirect(file_.get()) != 0;
+  if (!buffered() && can_seek && gzseek(file_.get(), position.byte, SEEK_SET) == position.byte) {
+    buffer_.clear();
+    buffer_byte_ = position.byte;
+  }
+  while (!buffered()) {
+    cursor_ = buffer_.size();
+    if (!refill()) throw InputError("{}: it changed while it was read", name_);
+  }
+  cursor_ = position.byte - buffer_byte_;
+  line_ = position.line;
+  characters_in_line_ = 0;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(formats PUBLIC lockstep_files PRIVATE ZLIB::ZLIB)

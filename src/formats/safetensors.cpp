@@ -1,0 +1,153 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+#include "files/json.h"
+#include "files/utf8.h"
+
+namespace lockstep {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the format is little-endian");
+
+constexpr int64_t length_bytes = 8;
+constexpr uint64_t most_header_bytes = 100'000'000;
+
+int64_t bytes_of(const StoredTensor& entry) { return entry.count * element_bytes(entry.dtype); }
+
+std::vector<int64_t> counts_in(const Json& description, const char* key, const std::string& where) {
+  const Json& list = member(description, key);
+  std::vector<int64_t> counts;
+  for (const Json& item : list) {
+    if (item.is_number_unsigned() && item.get<int64_t>() >= 0) counts.push_back(item);
+  }
+  if (!list.is_array() || counts.size() != list.size()) {
+    throw InputError("{}: {} is not a list of whole numbers", where, key);
+  }
+  return counts;
+}
+
+// Its offset still counts from the start of the data.
+StoredTensor parse_entry(const Json& description, const std::string& where) {
+  const Json& dtype = member(description, "dtype");
+  StoredTensor entry{.dtype = dtype.is_string() ? dtype.get<std::string>() : "",
+                     .shape = counts_in(description, "shape", where)};
+  int64_t bytes = element_bytes(entry.dtype);
+  if (bytes == 0) throw InputError("{}: unknown dtype {}", where, excerpt(entry.dtype));
+  for (const int64_t size : entry.shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) {
+      throw InputError("{}: the shape is too large", where);
+    }
+  }
+  entry.count = bytes / element_bytes(entry.dtype);
+  const std::vector<int64_t> range = counts_in(description, "data_offsets", where);
+  if (range.size() != 2 || range[1] - range[0] != bytes) {
+    throw InputError("{}: data_offsets do not span the {} bytes of its shape", where, bytes);
+  }
+  entry.offset = range[0];
+  return entry;
+}
+
+std::string read_header(const InputFile& file) {
+  const std::string name = file.path().string();
+  if (file.size() < length_bytes) {
+    throw InputError("{}: the file is {}", name, file.size() == 0 ? "empty" : "truncated");
+  }
+  uint64_t length = 0;
+  file.read(0, &length, length_bytes);
+  if (length > most_header_bytes) {
+    if (std::string_view(reinterpret_cast<char*>(&length), 8) == "version ") {
+      throw InputError("{}: a Git LFS pointer, not the weights; run git lfs pull", name);
+    }
+    throw InputError("{}: not a safetensors file, or its header is over the limit of {} MB", name,
+                     most_header_bytes / 1'000'000);
+  }
+  if (length_bytes + static_cast<int64_t>(length) > file.size()) {
+    throw InputError("{}: header: the file is truncated", name);
+  }
+  std::string header(length, '\0');
+  file.read(length_bytes, header.data(), std::ssize(header));
+  return header;
+}
+
+// The tensors must cover the data exactly. That also shows up a repeated name, of which the JSON
+// parser keeps only one.
+void check_coverage(const StoredTensors& entries, const std::string& name, int64_t data_bytes) {
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
+  for (const auto& [tensor, entry] : entries) {
+    spans.emplace_back(entry.offset, bytes_of(entry), tensor);
+  }
+  std::ranges::sort(spans);
+  int64_t covered = 0;
+  for (const auto& [offset, bytes, tensor] : spans) {
+    if (offset != covered) {
+      throw InputError(
+          "{}: tensor {}: starts at byte {} of the data, but the one before ends at {}", name,
+          excerpt(tensor), offset, covered);
+    }
+    if (bytes > data_bytes - covered) {
+      throw InputError("{}: tensor {}: the file is truncated", name, excerpt(tensor));
+    }
+    covered += bytes;
+  }
+  if (covered != data_bytes) {
+    throw InputError("{}: {} bytes at the end belong to no tensor", name, data_bytes - covered);
+  }
+}
+
+}  // namespace
+
+StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file) {
+  const fs::path& path = file->path();
+  const std::string header = read_header(*file);
+  const Json json = parse_json_object(header, path.string() + ": header");
+  StoredTensors entries;
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    if (item.key() == "__metadata__") continue;
+    entries[item.key()] =
+        parse_entry(*item, fmt::format("{}: tensor {}", path.string(), excerpt(item.key())));
+  }
+  const int64_t data_start = length_bytes + std::ssize(header);
+  check_coverage(entries, path.string(), file->size() - data_start);
+  for (auto& [name, entry] : entries) {
+    entry.file = file;
+    entry.offset += data_start;
+  }
+  return entries;
+}
+
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors)
+    : path_(path), file_(path) {
+  Json json;
+  json["__metadata__"]["format"] = "pt";  // transformers insists on it
+  for (const auto& [name, shape] : tensors) {
+    if (json.contains(name)) throw RunError("{}: tensor '{}' is repeated", path.string(), name);
+    int64_t count = 1;
+    for (const int64_t size : shape) count *= size;
+    Json& entry = json[name];
+    entry["dtype"] = "F32";
+    entry["shape"] = shape;
+    entry["data_offsets"] = std::vector{4 * values_left_, 4 * (values_left_ + count)};
+    values_left_ += count;
+  }
+  std::string header = json_text(json);
+  header.append(-header.size() % 8, ' ');
+  const uint64_t length = header.size();
+  file_.write(&length, length_bytes);
+  file_.write(header);
+}
+
+void SafetensorsWriter::append(std::span<const float> values) {
+  values_left_ -= std::ssize(values);
+  if (values_left_ < 0) throw RunError("{}: more values than were declared", path_.string());
+  file_.write(values.data(), static_cast<int64_t>(values.size_bytes()));
+}
+
+void SafetensorsWriter::commit() {
+  if (values_left_ != 0) throw RunError("{}: {} values are missing", path_.string(), values_left_);
+  file_.commit();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "formats/stored_tensor.h"
+
+namespace lockstep {
+
+// Reads and checks the header. For the values, see WeightsReader.
+StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file);
+
+// Writes one file of fp32 tensors, atomically, as their values arrive.
+class SafetensorsWriter {
+ public:
+  struct Declaration {
+    std::string name;
+    std::vector<int64_t> shape;
+  };
+
+  SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors);
+  // The next values, in the order of declaration and in pieces of any size.
+  void append(std::span<const float> values);
+  // Fails unless exactly the declared values were appended.
+  void commit();
+
+ private:
+  fs::path path_;
+  AtomicFile file_;
+  int64_t values_left_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,171 @@
+#include "formats/weights.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/digest.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/progress.h"
+#include "files/json.h"
+#include "files/utf8.h"
+#include "formats/safetensors.h"
+#include "formats/torch_file.h"
+
+namespace lockstep {
+namespace {
+
+StoredTensors read_tensors(const fs::path& path) {
+  const auto file = std::make_shared<const InputFile>(path);
+  return is_torch_file(*file) ? read_torch_file(file) : read_safetensors(file);
+}
+
+StoredTensors read_indexed_tensors(const fs::path& index) {
+  std::map<std::string, StoredTensors> shards;
+  StoredTensors tensors;
+  for (const auto& [tensor, file] : read_weight_map(index)) {
+    const auto [shard, is_new] = shards.try_emplace(file);
+    if (is_new) shard->second = read_tensors(index.parent_path() / file);
+    const auto found = shard->second.find(tensor);
+    if (found == shard->second.end()) {
+      throw InputError("{}: tensor {}: it is not in {}", index.string(), excerpt(tensor), file);
+    }
+    tensors.insert(*found);
+  }
+  return tensors;
+}
+
+fs::path weights_in(const fs::path& folder) {
+  for (const char* file : weights_files) {
+    if (is_file(folder / file)) return folder / file;
+  }
+  throw InputError(
+      "{}: has neither model.safetensors nor pytorch_model.bin, nor an index of either; for "
+      "weights under another name, set model.from to that file",
+      folder.string());
+}
+
+// Elements that follow each other in the file, from the tensor's first one on.
+void read_run(const StoredTensor& tensor, int64_t first, std::span<float> to) {
+  const int64_t count = std::ssize(to);
+  if (tensor.dtype == "F32")
+    return tensor.file->read(tensor.offset + 4 * first, to.data(), 4 * count);
+  std::array<uint16_t, 16384> halves;
+  for (int64_t done = 0; done < count; done += std::ssize(halves)) {
+    const int64_t part = std::min(std::ssize(halves), count - done);
+    tensor.file->read(tensor.offset + 2 * (first + done), halves.data(), 2 * part);
+    widen(halves.data(), tensor.dtype == "F16" ? DType::f16 : DType::bf16, &to[done], part);
+  }
+}
+
+}  // namespace
+
+// Any piece of a transposed tensor is spread over all of it, so the last such tensor stays in
+// memory.
+class WeightsReader::Gatherer {
+ public:
+  void read(const StoredTensor& tensor, int64_t first, std::span<float> to) {
+    const std::scoped_lock lock(mutex_);
+    if (held_ != &tensor) hold(tensor);
+    const int64_t width = tensor.shape.back();
+    for (int64_t done = 0; done < std::ssize(to);) {
+      int64_t at = place_of(tensor, first + done);
+      const int64_t row_end = std::min(std::ssize(to), done + width - (first + done) % width);
+      for (; done < row_end; ++done, at += tensor.strides.back()) to[done] = values_[at];
+    }
+  }
+
+ private:
+  static int64_t place_of(const StoredTensor& tensor, int64_t element) {
+    int64_t place = 0;
+    for (size_t axis = tensor.shape.size(); axis-- > 0; element /= tensor.shape[axis]) {
+      place += element % tensor.shape[axis] * tensor.strides[axis];
+    }
+    return place;
+  }
+
+  void hold(const StoredTensor& tensor) {
+    held_ = nullptr;
+    values_ = std::vector<float>(place_of(tensor, tensor.count - 1) + 1);
+    read_run(tensor, 0, values_);
+    progress::beat();
+    held_ = &tensor;
+  }
+
+  std::mutex mutex_;
+  const StoredTensor* held_ = nullptr;
+  std::vector<float> values_;
+};
+
+std::map<std::string, std::string> read_weight_map(const fs::path& index) {
+  const Json json = read_json_object(index);
+  const Json& map = member(json, "weight_map");
+  if (!map.is_object()) throw InputError("{}: weight_map is missing", index.string());
+  const auto is_odd = [](unsigned char byte) { return byte == '/' || byte < ' '; };
+  std::map<std::string, std::string> files;
+  for (auto item = map.begin(); item != map.end(); ++item) {
+    const std::string file = item->is_string() ? item->get<std::string>() : "";
+    if (!(file.ends_with(".safetensors") || file.ends_with(".bin")) ||
+        std::ranges::any_of(file, is_odd)) {
+      throw InputError(
+          "{}: tensor {}: expected the name of a .safetensors or .bin file beside the index",
+          index.string(), excerpt(item.key()));
+    }
+    files[item.key()] = file;
+  }
+  return files;
+}
+
+WeightsReader::WeightsReader(fs::path path)
+    : path_(std::move(path)), gatherer_(std::make_unique<Gatherer>()) {
+  const fs::path file = is_folder(path_) ? weights_in(path_) : path_;
+  entries_ = is_index(file.native()) ? read_indexed_tensors(file) : read_tensors(file);
+}
+
+WeightsReader::WeightsReader(WeightsReader&&) noexcept = default;
+WeightsReader::~WeightsReader() = default;
+
+const StoredTensor& WeightsReader::at(std::string_view name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) throw InputError("{}: tensor '{}' is missing", path_.string(), name);
+  return found->second;
+}
+
+void WeightsReader::read(std::string_view name, int64_t first, std::span<float> to) const {
+  const StoredTensor& tensor = at(name);
+  if (first < 0 || std::ssize(to) > tensor.count - first) {
+    throw InputError("{}: tensor {}: has {} values, but {} are wanted from {} on",
+                     tensor.file->path().string(), excerpt(name), tensor.count, to.size(), first);
+  }
+  if (tensor.dtype != "F32" && tensor.dtype != "F16" && tensor.dtype != "BF16") {
+    throw InputError("{}: tensor {}: its type is {}; expected F32, F16 or BF16",
+                     tensor.file->path().string(), excerpt(name), excerpt(tensor.dtype));
+  }
+  tensor.strides.empty() ? read_run(tensor, first, to) : gatherer_->read(tensor, first, to);
+}
+
+uint64_t WeightsReader::sample(std::string_view name) const {
+  const int64_t count = at(name).count;
+  std::vector<float> values(std::min<int64_t>(count, 1024));
+  Digest digest;
+  for (const int64_t first : {int64_t{0}, count - std::ssize(values)}) {
+    read(name, first, values);
+    digest.add_bytes(values.data(), std::span(values).size_bytes());
+  }
+  return digest.value();
+}
+
+uint64_t WeightsReader::digest(std::string_view name) const {
+  const int64_t count = at(name).count;
+  std::vector<float> buffer(std::min<int64_t>(count, 1 << 18));
+  Digest digest;
+  for (int64_t first = 0; first < count; first += std::ssize(buffer)) {
+    const std::span values = std::span(buffer).first(std::min(std::ssize(buffer), count - first));
+    read(name, first, values);
+    digest.add_bytes(values.data(), values.size_bytes());
+    progress::beat();
+  }
+  return digest.value();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "formats/stored_tensor.h"
+
+namespace lockstep {
+
+inline constexpr const char* weights_file = "model.safetensors";
+// What a model folder may keep its weights in, in transformers' order of preference.
+inline constexpr std::array weights_files{weights_file, "model.safetensors.index.json",
+                                          "pytorch_model.bin", "pytorch_model.bin.index.json"};
+constexpr bool is_index(std::string_view file) { return file.ends_with(".index.json"); }
+
+// An index's file name for each tensor.
+std::map<std::string, std::string> read_weight_map(const fs::path& index);
+
+// Reads the tensors of safetensors and torch.save files piece by piece. Safe on any thread.
+class WeightsReader {
+ public:
+  // A file of either kind, an index of such files, or a folder with one of `weights_files`.
+  explicit WeightsReader(fs::path path);
+  WeightsReader(WeightsReader&&) noexcept;
+  ~WeightsReader();
+
+  const fs::path& path() const { return path_; }
+  const StoredTensors& entries() const { return entries_; }
+  bool contains(std::string_view name) const { return entries_.contains(name); }
+  // A missing tensor is an InputError.
+  const StoredTensor& at(std::string_view name) const;
+  // Elements [first, first + to.size()) in row-major order, of an fp32, fp16 or bf16 tensor.
+  void read(std::string_view name, int64_t first, std::span<float> to) const;
+  // A digest of both ends, which tells two trained models apart without reading them whole.
+  uint64_t sample(std::string_view name) const;
+  // Of all its values, whatever their type in the file.
+  uint64_t digest(std::string_view name) const;
+
+ private:
+  class Gatherer;
+
+  fs::path path_;
+  StoredTensors entries_;
+  std::unique_ptr<Gatherer> gatherer_;
+};
+
+}  // namespace lockstep

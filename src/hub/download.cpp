@@ -1,0 +1,96 @@
+#include "hub/download.h"
+
+#include <curl/curl.h>
+
+#include <cstdlib>
+#include <exception>
+#include <memory>
+
+#include "core/error.h"
+#include "core/progress.h"
+#include "files/quantities.h"
+
+namespace lockstep {
+namespace {
+
+struct Transfer {
+  const Download& download;
+  CURL* curl;
+  Download::Outcome outcome;
+  std::exception_ptr error;  // it must not unwind through libcurl
+};
+
+int status_of(CURL* curl) {
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return static_cast<int>(status);
+}
+
+size_t on_header(char* data, size_t /*one*/, size_t bytes, Transfer* transfer) {
+  const std::string_view line(data, bytes);
+  if (line.starts_with("HTTP/")) transfer->outcome.headers.erase("content-length");
+  const size_t colon = line.find(':');
+  if (colon == std::string_view::npos) return bytes;
+  const size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
+  if (first == std::string_view::npos) return bytes;
+  transfer->outcome.headers[lower_case(line.substr(0, colon))] =
+      line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
+  return bytes;
+}
+
+size_t on_body(char* data, size_t /*one*/, size_t bytes, Transfer* transfer) {
+  try {
+    if (status_of(transfer->curl) == 200) transfer->download.receive({data, bytes});
+    return bytes;
+  } catch (...) {
+    transfer->error = std::current_exception();
+    return 0;
+  }
+}
+
+// A stalled transfer is for libcurl's own deadline to end, with a better message than a watchdog's.
+int on_tick(void* /*data*/, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  progress::beat();
+  return 0;
+}
+
+}  // namespace
+
+Download::Outcome Download::run() const {
+  const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = owner.get();
+  if (curl == nullptr) throw RunError("{}: cannot start libcurl", url);
+  Transfer transfer{*this, curl};
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  if (!receive) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::min(long{stall_seconds}, 15L));
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{stall_seconds});
+  if (!token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
+  }
+  // The curl program reads these, but the library does not.
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    const char* file = std::getenv(name);
+    if (file != nullptr && *file != '\0') curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+  }
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.error) std::rethrow_exception(transfer.error);
+  transfer.outcome.status = status_of(curl);
+  if (code != CURLE_OK) transfer.outcome.failure = curl_easy_strerror(code);
+  return transfer.outcome;
+}
+
+}  // namespace lockstep

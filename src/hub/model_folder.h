@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "files/files.h"
+
+namespace lockstep {
+
+// What to fetch of a model on the hub. Each includes those before it.
+enum class ModelParts { tokenizer, config, weights };
+
+// The folder of `name`: itself if it is a folder, the one around a file of weights, else its
+// snapshot in the Hugging Face cache, fetched first if need be. Run it on one rank. `where` starts
+// its errors, as from Deck::where.
+fs::path find_model(const std::string& name, ModelParts parts, const std::string& where);
+
+// Whether the files for which `exists` holds make a tokenizer.
+bool has_tokenizer_files(const std::function<bool(const char*)>& exists);
+
+// Copy what `from` has of these files into the existing folder `to`.
+void copy_tokenizer_files(const fs::path& from, const fs::path& to);
+void copy_generation_config(const fs::path& from, const fs::path& to);
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+#include "job/ending.h"
+
+#include <fcntl.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "comm/collective_log.h"
+#include "comm/launcher.h"
+#include "core/log.h"
+#include "core/progress.h"
+
+namespace lockstep {
+
+std::thread quiet_thread(std::function<void()> work) {
+  sigset_t blocked;
+  sigset_t before;
+  sigemptyset(&blocked);
+  for (const int signal :
+       {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGPIPE, SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
+    sigaddset(&blocked, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  std::thread thread(std::move(work));
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
+}
+
+void attempt(std::function<void()> work) {
+  const auto done = std::make_shared<std::atomic<bool>>();
+  quiet_thread([done, work = std::move(work)] {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      log::always(fmt::format("warning: while the job was ending: {}", error.what()));
+    }
+    *done = true;
+  }).detach();
+  for (const Stopwatch clock; !*done && clock.seconds() < 1;) usleep(500);
+}
+
+void print_error(const std::string& message) {
+  attempt([message] { log::always("error: " + message); });
+}
+
+void end_process(ExitCode code, Deaf deaf) {
+  progress::halt();
+  if (deaf == Deaf::a_node) attempt(launcher::end_if_it_lingers);
+  attempt([] {
+    std::fflush(stdout);
+    if (const std::function<void()> hook = collective_log::abort_hook()) hook();
+  });
+  // Unless told otherwise, srun lets the other tasks outlive a failed one.
+  if (deaf != Deaf::nobody && launcher::is_present() && !launcher::under_mpirun()) {
+    attempt([code] {
+      dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);  // each rank would add a paragraph
+      MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
+    });
+  }
+  _exit(static_cast<int>(code));
+}
+
+double RunningClock::now() {
+  constexpr double longest_gap = 1;  // between two readings of a process that is merely busy
+  const double reading = wall_.seconds();
+  const double gap = reading - std::exchange(last_reading_, reading);
+  return now_ += gap < longest_gap ? gap : 0;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+#include "job/job.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "comm/agreement.h"
+#include "comm/launcher.h"
+#include "core/log.h"
+#include "core/progress.h"
+#include "job/ending.h"
+#include "job/signals.h"
+#include "job/stop.h"
+#include "job/watchdog/watchdog.h"
+
+namespace lockstep {
+namespace {
+
+// Without MPI the processes cannot agree on who speaks. The others linger, or the launcher might
+// kill the first before it has.
+int refuse_launch(const std::string& refusal) {
+  if (launcher::presumed_rank() == 0) {
+    log::always("error: " + refusal);
+  } else {
+    sleep(2);
+  }
+  return static_cast<int>(ExitCode::bad_input);
+}
+
+World start_mpi() {
+  progress::at("starting MPI");
+  try {
+    return {};
+  } catch (const Error& error) {
+    watchdog::fail(error.code(), error.what());
+  }
+}
+
+ExitCode run_body(World& world, char** argv, const std::function<ExitCode(World&)>& body) {
+  try {
+    report_fatal_events(world.rank());
+    watchdog::connect(world);
+    progress::at("");
+    world.together([&] { launcher::check_size(argv, world.size()); });
+    require_agreement(world, {{"the build", build_identity()}});
+    const ExitCode code = body(world);
+    progress::at("leaving");
+    return code;
+  } catch (const SharedError& error) {
+    log::info("error: {}{}{}", error.origin, error.origin.empty() ? "" : ": ", error.what());
+    // Should it not be shared after all, the watchdog's report will show it.
+    progress::at(fmt::format("leaving because of: {:.300}", error.what()));
+    return error.code();
+  } catch (const InputError& error) {
+    watchdog::fail(error.code(), error.what());
+  }
+}
+
+// The work is done and safe, so a library that hangs in its exit handler must not hold the job.
+void exit_at_the_latest(ExitCode code) {
+  quiet_thread([code, seconds = watchdog::timeout()] {
+    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    _exit(static_cast<int>(code));
+  }).detach();
+}
+
+}  // namespace
+
+int run_job(char** argv, const std::function<ExitCode(World&)>& body) {
+  if (const std::string refusal = launcher::refusal_before_start(argv); !refusal.empty()) {
+    return refuse_launch(refusal);
+  }
+  launcher::inherit_terminal();
+  watchdog::start();
+  report_early_termination();
+  World world = start_mpi();
+  const ExitCode code = run_body(world, argv, body);
+  std::fflush(stdout);
+  stop::listen();  // Open MPI 5 sends TERM as soon as the first rank has left with a non-zero code
+  world.barrier();
+  // The launcher may kill a rank that is still in MPI_Finalize, which is then no news.
+  stop_reporting_fatal_events();
+  watchdog::finish();
+  exit_at_the_latest(code);
+  world.close();
+  return static_cast<int>(code);
+}
+
+void set_job_timeout(double seconds) { watchdog::set_timeout(seconds); }
+
+void set_job_folder(const std::string& folder) { watchdog::set_folder(folder); }
+
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#include "job/threads.h"
+
+#include <omp.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <set>
+
+#include "comm/launcher.h"
+#include "core/log.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<int> cpus_of(pid_t process) {
+  std::vector<cpu_set_t> mask(8);  // room for 8192 CPUs
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  std::vector<int> cpus;
+  if (sched_getaffinity(process, bytes, mask.data()) != 0) return cpus;
+  for (size_t cpu = 0; cpu < 8 * bytes; ++cpu) {
+    if (CPU_ISSET_S(cpu, bytes, mask.data())) cpus.push_back(static_cast<int>(cpu));
+  }
+  return cpus;
+}
+
+// A core's second hardware thread adds nothing to a matrix product.
+std::vector<int> cores_of(const std::vector<int>& cpus) {
+  std::set<int> cores;
+  for (const int cpu : cpus) {
+    std::ifstream siblings(
+        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    int first = 0;
+    cores.insert(siblings >> first ? first : cpu);
+  }
+  return {cores.begin(), cores.end()};
+}
+
+// In cores, or 0. Version 2 of cgroups has both numbers in one file, and version 1 in two.
+double quota_in(const std::string& folder) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : 0;
+}
+
+void warn_if_pinned(size_t own_cores, size_t cores_in_use) {
+  if (!launcher::is_present() || own_cores > 1) return;
+  const size_t available = cores_of(cpus_of(getppid())).size();
+  if (available < 2 * cores_in_use) return;
+  log::warn_once(fmt::format(
+      "the launcher pinned each rank to one core, so {} of this node's {} cores are in use. Give "
+      "mpirun --bind-to none, or srun --cpus-per-task",
+      cores_in_use, available));
+}
+
+}  // namespace
+
+std::vector<int> allowed_cores() {
+  std::vector<int> cpus = cpus_of(0);
+  // With OMP_PROC_BIND or OMP_PLACES, OpenMP has already narrowed this thread's mask to one place.
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    const size_t known = cpus.size();
+    cpus.resize(known + omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cpus.data() + known);
+  }
+  return cores_of(cpus);
+}
+
+CpuQuota cpu_quota(const std::string& root) {
+  CpuQuota tightest;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
+    const std::string mount =
+        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (path += '/'; path.find('/') != std::string::npos;) {
+      path.resize(path.rfind('/'));
+      const double cores = quota_in(mount + path);
+      if (cores > 0 && (tightest.cores == 0 || cores < tightest.cores)) tightest = {cores, path};
+    }
+  }
+  return tightest;
+}
+
+int share_of_cores(World& world) {
+  const std::vector<int> cores = allowed_cores();
+  const CpuQuota quota = cpu_quota();
+  Fields own = {std::to_string(world.node()), quota.cgroup};
+  for (const int core : cores) own.push_back(std::to_string(core));
+
+  std::map<int, int> ranks_on_core;
+  int ranks_in_cgroup = 0;
+  for (const Fields& rank : world.all_gather_fields(own)) {
+    if (rank[0] != own[0]) continue;
+    ranks_in_cgroup += rank[1] == own[1] ? 1 : 0;
+    for (size_t i = 2; i < rank.size(); ++i) ++ranks_on_core[std::stoi(rank[i])];
+  }
+  if (world.rank() == 0) warn_if_pinned(cores.size(), ranks_on_core.size());
+
+  double share = 0;
+  for (const int core : cores) share += 1.0 / ranks_on_core[core];
+  if (quota.cores > 0) share = std::min(share, quota.cores / ranks_in_cgroup);
+  if (const char* text = std::getenv("OMP_NUM_THREADS"); text != nullptr && std::atoi(text) > 0) {
+    share = std::min<double>(share, std::atoi(text));
+  }
+  return std::max(1, static_cast<int>(share + 1e-6));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/error.h"
+#include "job/ending.h"
+#include "job/watchdog/diagnosis.h"
+#include "job/watchdog/link.h"
+
+namespace lockstep {
+
+// How often a rank sends a heartbeat. Larger jobs do so less often, to spare the judges.
+double heartbeat_seconds(int ranks);
+
+// Hears every rank, decides that the job has failed, says why, and tells all ranks to end. Rank 0
+// is the judge; a deputy hears the same, and speaks only if rank 0 does not.
+//
+// From a rank:  hello TOKEN RANK | heartbeat ... | failure CODE MESSAGE | ending CODE | done
+// To a rank:    alive | end CODE DEAF
+class Judge {
+ public:
+  // Starts a thread. `ranks` holds their hosts and nodes; `token` keeps strangers out.
+  Judge(int own_rank, WatchedRanks ranks, Listener listener, std::string token);
+  // Of a job of one rank, which is at the other end of `link`.
+  Judge(WatchedRanks ranks, Link link);
+  ~Judge();
+
+ private:
+  struct Caller {
+    Link link;
+    int rank = -1;  // until its hello
+    bool reports = false;
+  };
+  struct Verdict {
+    ExitCode code = ExitCode::failure;
+    std::string message;  // empty if the other judge has spoken
+    double due_at = 0;
+    int rank = -1;  // that reported it
+    bool is_stall = false;
+  };
+
+  double lag() const { return heartbeat_seconds(static_cast<int>(ranks_.size())); }
+  void run();
+  void listen();
+  void hear(Caller& caller, const Fields& message);
+  void watch();
+  bool is_due(const Verdict& verdict) const;
+  Deaf who_is_deaf() const;
+  void pronounce(const Verdict& verdict);
+
+  int own_rank_;
+  WatchedRanks ranks_;
+  Listener listener_;
+  std::string token_;
+  std::vector<Caller> callers_;
+  RunningClock clock_;
+  double now_ = 0;
+  double next_watch_ = 0;
+  double last_greeting_ = 0;
+  bool first_rank_is_gone_ = false;
+  std::optional<Verdict> verdict_;
+  std::atomic<bool> dismissed_ = false;
+  std::thread thread_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(metrics PUBLIC lockstep_tokenizer)

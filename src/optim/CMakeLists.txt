@@ -1,0 +1,1 @@
+lockstep_library(optim PUBLIC lockstep_deck lockstep_data)

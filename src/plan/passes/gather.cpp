@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include "plan/passes/passes.h"
+
+namespace lockstep::passes {
+namespace {
+
+// A stretch of nodes for which a unit's weights must be whole.
+struct Use {
+  const Unit* unit;
+  const Node* from;
+};
+
+// Shared units are gathered once and held. The last block's forward and backward are one use.
+std::vector<Use> uses_in(const Nodes& nodes, const std::vector<Unit>& units) {
+  std::vector<Use> uses;
+  for (const Unit& unit : units) {
+    if (unit.block == no_block) uses.push_back({&unit, &nodes.front()});
+  }
+  for (const Node& node : nodes) {
+    const auto unit = std::ranges::find(units, node.block, &Unit::block);
+    if (node.block == no_block || unit == units.end()) continue;
+    if (uses.empty() || uses.back().unit != &*unit) uses.push_back({&*unit, &node});
+  }
+  return uses;
+}
+
+Work start_gather(const Unit& unit) {
+  return [whole = unit.weights, own = unit.kept_weights, slice = unit.slice](Frame& f) {
+    f.run(kernels::Copy{f.read(own), f.write(whole).slice_cols(slice.first, slice.count)});
+    f.start(Collective::all_gather, whole);
+  };
+}
+
+}  // namespace
+
+Nodes gather_weights(const Context& context, Nodes nodes) {
+  const std::vector<Use> uses = uses_in(nodes, context.units);
+  Nodes result;
+  auto use = uses.begin();
+  for (Node& node : nodes) {
+    const auto add = [&](const char* verb, const Unit& unit, Work work) {
+      result.push_back(
+          context.graph.trace(verb + unit.name, node.phase, node.block, std::move(work)));
+    };
+    const auto start = [&](const Unit& unit) { add("start gathering ", unit, start_gather(unit)); };
+    for (; use != uses.end() && use->from == &node; ++use) {
+      const Unit& unit = *use->unit;
+      if (use == uses.begin()) start(unit);
+      add("finish gathering ", unit, [whole = unit.weights](Frame& f) { f.wait(whole); });
+      if (use + 1 != uses.end()) start(*(use + 1)->unit);
+    }
+    result.push_back(std::move(node));
+  }
+  return result;
+}
+
+}  // namespace lockstep::passes

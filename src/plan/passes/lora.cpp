@@ -1,0 +1,179 @@
+#include "plan/passes/lora.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/error.h"
+#include "graph/backward.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+namespace {
+
+// What PyTorch calls a linear layer. One projection may compute several, side by side.
+struct Module {
+  std::string name;
+  int64_t first_output;
+  int64_t outputs;
+  Value b;  // its adapter's
+
+  Tensor in(const Tensor& y) const { return y.slice_cols(first_output, outputs); }
+  bool matches(const std::string& target) const {
+    return target == Lora::every_target || name == target || name.ends_with("." + target);
+  }
+};
+
+// The pretrained ones.
+std::vector<Module> modules_of(const Graph& graph, const Lora& lora, const Node& node) {
+  if (!node.projection) return {};
+  constexpr std::string_view suffix = ".weight";
+  std::vector<Module> modules;
+  int64_t first = 0;
+  for (const Parameter& p : graph.parameters()) {
+    if (p.value != node.projection->weight && p.whole != node.projection->weight) continue;
+    const Tensor shape = graph.largest(p.value);
+    const int64_t outputs = node.projection->weight_is_out_by_in ? shape.rows : shape.cols;
+    if (p.name.ends_with(suffix) && !is_adapter(p.name) && !lora.is_fresh(p)) {
+      modules.push_back({p.name.substr(0, p.name.size() - suffix.size()), first, outputs});
+    }
+    first += outputs;
+  }
+  return modules;
+}
+
+std::vector<Module> targets_in(const Graph& graph, const Lora& lora, const Node& node) {
+  std::vector<Module> modules = modules_of(graph, lora, node);
+  std::erase_if(modules, [&](const Module& module) {
+    return std::ranges::none_of(lora.targets,
+                                [&](const auto& word) { return module.matches(word); });
+  });
+  return modules;
+}
+
+// Dropout needs a key for each row. A model whose rows are not the tokens has declared their keys.
+ops::Dropout dropout_for(Graph& graph, const Lora& lora, const Node& node) {
+  const auto rate = static_cast<float>(lora.dropout);
+  const Rows rows = graph[node.projection.value().x].rows;
+  if (rate == 0 || graph.mode() != Mode::training) return {};
+  if (rows == Extent::tokens) return {graph, rate};
+  for (Value keys{0}; keys.id < graph.value_count(); ++keys.id) {
+    const ValueInfo& info = graph[keys];
+    if (info.storage == Storage::input && info.rows == rows && info.name.ends_with("_keys")) {
+      return {graph, rate, keys};
+    }
+  }
+  throw InputError("{}: lora.dropout is not implemented for {}", lora.where, node.name);
+}
+
+// x A^T for all the modules at once. It is an ordinary projection, with the ordinary derivative.
+Value project_down(Graph& graph, const Lora& lora, const Node& node,
+                   const std::vector<Module>& modules) {
+  const Value x = node.projection.value().x;
+  const int64_t inputs = graph[x].cols;
+  // The variance of PEFT's uniform numbers.
+  const Init init{.deviation = 1 / std::sqrt(3 * static_cast<float>(inputs))};
+  std::vector<Value> parts;
+  parts.reserve(modules.size());
+  for (const Module& module : modules) {
+    parts.push_back(
+        graph.parameter(module.name + std::string(Lora::a_suffix), {lora.rank, inputs}, init));
+  }
+  const Value a = graph.join(modules.front().name + ".lora_A.joined", parts);
+  const Value kept =
+      ops::drop(graph, node.name + ".lora_dropout", x, dropout_for(graph, lora, node));
+  return ops::linear(graph, node.name + ".lora_A", kept, {.weight = a});
+}
+
+// y += scale * down B^T, in each module's columns. It joins the projection's own node, so that y
+// keeps one writer.
+void project_up(Graph& graph, const Lora& lora, Node& node, std::vector<Module> modules,
+                Value down) {
+  for (Module& module : modules) {
+    module.b =
+        graph.parameter(module.name + std::string(Lora::b_suffix), {module.outputs, lora.rank}, {});
+  }
+  const Value y = node.projection.value().y;
+  const auto scale = static_cast<float>(lora.scale());
+  const auto part = [rank = lora.rank](const Tensor& narrow, size_t module) {
+    return narrow.slice_cols(static_cast<int64_t>(module) * rank, rank);
+  };
+
+  const auto forward = [=, frozen = node.work](Frame& f) {
+    frozen(f);
+    for (size_t i = 0; i < modules.size(); ++i) {
+      f.run(kernels::Matmul{.a = part(f.read(down), i),
+                            .b = f.read(modules[i].b),
+                            .out = modules[i].in(f.write(y)),
+                            .transpose_b = true,
+                            .accumulate = true,
+                            .scale = scale});
+    }
+  };
+  const auto derivative = [=, frozen = node.derivative](Backward& backward) {
+    backward.add([=, dy = backward.of(y), ddown = backward.to(down)](Frame& f) {
+      for (size_t i = 0; i < modules.size(); ++i) {
+        const Tensor grad = modules[i].in(f.read(dy));
+        const auto [db, accumulate] = f.gradient(modules[i].b);
+        f.run(kernels::Matmul{.a = grad,
+                              .b = part(f.read(down), i),
+                              .out = db,
+                              .transpose_a = true,
+                              .accumulate = accumulate,
+                              .scale = scale});
+        f.run(kernels::Matmul{
+            .a = grad, .b = f.read(modules[i].b), .out = part(f.write(ddown), i), .scale = scale});
+      }
+    });
+    frozen(backward);
+  };
+  const std::optional<Projection> projection = node.projection;
+  node = graph.trace(node.name, node.phase, node.block, forward);
+  node.derivative = derivative;
+  node.projection = projection;
+}
+
+void require_matches(const Graph& graph, const Lora& lora, const Nodes& forward) {
+  std::set<std::string> unmatched(lora.targets.begin(), lora.targets.end());
+  std::set<std::string> known;
+  for (const Node& node : forward) {
+    for (const Module& module : modules_of(graph, lora, node)) {
+      std::erase_if(unmatched, [&](const auto& word) { return module.matches(word); });
+      known.insert(module.name.substr(module.name.rfind('.') + 1));
+    }
+  }
+  if (unmatched.empty()) return;
+  throw InputError("{}: the model has no linear layer {}; it has {}, and {} takes them all",
+                   lora.where, *unmatched.begin(), fmt::join(known, ", "), Lora::every_target);
+}
+
+}  // namespace
+
+bool is_adapter(std::string_view parameter) {
+  return parameter.ends_with(Lora::a_suffix) || parameter.ends_with(Lora::b_suffix);
+}
+
+Nodes add_adapters(Graph& graph, const Lora& lora, Nodes nodes) {
+  return graph.rewrite(std::move(nodes), [&](Node& node) {
+    const std::vector<Module> modules = targets_in(graph, lora, node);
+    if (modules.empty()) return;
+    project_up(graph, lora, node, modules, project_down(graph, lora, node, modules));
+  });
+}
+
+void freeze_pretrained(Graph& graph, const Lora& lora, const Nodes& forward) {
+  require_matches(graph, lora, forward);
+  for (const Parameter& parameter : graph.parameters()) {
+    if (!is_adapter(parameter.name) && !lora.is_fresh(parameter)) graph.freeze(parameter.value);
+  }
+}
+
+bool adapts_in_by_out(const Graph& graph, const Lora& lora, const Nodes& nodes) {
+  return std::ranges::any_of(nodes, [&](const Node& node) {
+    return !targets_in(graph, lora, node).empty() && !node.projection.value().weight_is_out_by_in;
+  });
+}
+
+}  // namespace lockstep

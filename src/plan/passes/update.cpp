@@ -1,0 +1,136 @@
+#include <algorithm>
+
+#include "graph/totals.h"
+#include "plan/passes/passes.h"
+
+namespace lockstep::passes {
+namespace {
+
+class Update {
+ public:
+  explicit Update(const Context& context)
+      : context_(context), squares_(Totals::grad_squares_in(context.graph)) {}
+
+  // The fp32 gradients of what this rank keeps.
+  Value finish_gradients(const Unit& unit) {
+    if (!context_.request.reproducible) return unit.kept_sums;
+    const Value grads =
+        context_.graph.add_value({unit.name + " grads", DType::f32, 1, unit.kept.count,
+                                  Storage::arena, Role::communication});
+    add("leave fixed point: " + unit.name, [=, sums = unit.kept_sums](Frame& f) {
+      f.run(kernels::Accumulate{.x = f.read(sums), .total = f.write(grads)});
+    });
+    return grads;
+  }
+
+  // Each rank measures its own slice, even if it keeps more.
+  void measure(const Unit& unit, Value grads) {
+    const Value slice =
+        context_.graph.view(grads, unit.slice.first - unit.kept.first, unit.slice.count);
+    add("measure " + unit.name, [=, squares = squares_, exact = unscaled()](Frame& f) {
+      if (exact) return f.run(kernels::ExactSquares{f.read(slice), f.update(squares)});
+      f.run(kernels::Sum{.x = f.read(slice),
+                         .scale = 1 / f.moment().loss_scale,
+                         .squares = true,
+                         .total = f.update(squares).slice_cols(0, 1)});
+    });
+  }
+
+  // An overflow on any rank makes the norm infinite on all, and then all leave their weights alone.
+  void agree_on_norm() {
+    add("reduce the norm", [squares = squares_](Frame& f) {
+      f.start(Collective::all_reduce, squares);
+      f.wait(squares);
+    });
+  }
+
+  void adamw(const Unit& unit, Value grads) {
+    kernels::AdamW constants = context_.request.optimizer;
+    constants.decayed = std::clamp<int64_t>(unit.decayed - unit.kept.first, 0, unit.kept.count);
+    add("AdamW on " + unit.name, [=, squares = squares_, unscaled = unscaled()](Frame& f) {
+      kernels::AdamW kernel = constants;
+      kernel.weights = f.update(unit.master);
+      kernel.grads = f.read(grads);
+      kernel.first_moment = f.update(unit.first_moment);
+      kernel.second_moment = f.update(unit.second_moment);
+      if (unit.master != unit.kept_weights) kernel.working = f.update(unit.kept_weights);
+      kernel.grad_squares = f.read(squares);
+      kernel.unscale = unscaled ? 1 : 1 / f.moment().loss_scale;
+      kernel.learning_rate = f.moment().learning_rate;
+      kernel.update = f.moment().update;
+      f.run(kernel);
+    });
+  }
+
+  void muon(const std::vector<Gradients>& units) {
+    for (Node& node : update_by_muon(context_, units)) nodes_.push_back(std::move(node));
+  }
+
+  void cast(const Unit& unit) {
+    if (unit.master == unit.kept_weights) return;
+    add("cast " + unit.name, [master = unit.master, working = unit.kept_weights](Frame& f) {
+      f.run(kernels::Copy{f.read(master), f.update(working)});
+    });
+  }
+
+  // Hands this rank's new slice to the others, if they hold the whole and did not compute it.
+  void share(const Unit& unit) {
+    const Strategy& strategy = context_.strategy;
+    if (!unit.trains() || !strategy.shards_optimizer() || strategy.shards_weights()) return;
+    add("start gathering " + unit.name,
+        [whole = unit.weights](Frame& f) { f.start(Collective::all_gather, whole); });
+    in_flight_.push_back(&unit);
+  }
+
+  Nodes finish() {
+    for (const Unit* unit : in_flight_) {
+      add("finish gathering " + unit->name, [whole = unit->weights](Frame& f) { f.wait(whole); });
+    }
+    return std::move(nodes_);
+  }
+
+ private:
+  // Fixed-point sums are unscaled as they are made.
+  bool unscaled() const { return context_.request.reproducible; }
+  void add(std::string name, Work work) {
+    nodes_.push_back(
+        context_.graph.trace(std::move(name), Phase::update, no_block, std::move(work)));
+  }
+
+  const Context& context_;
+  Value squares_;
+  Nodes nodes_;
+  std::vector<const Unit*> in_flight_;
+};
+
+}  // namespace
+
+Nodes update_weights(const Context& context) {
+  Update update(context);
+  std::vector<Gradients> for_adamw, for_muon;
+  for (const Unit& unit : context.units) {
+    if (!unit.trains()) continue;
+    const Value grads = update.finish_gradients(unit);
+    update.measure(unit, grads);
+    (unit.rule == Unit::Rule::muon ? for_muon : for_adamw).push_back({&unit, grads});
+  }
+  update.agree_on_norm();
+  for (const auto& [unit, grads] : for_adamw) {
+    update.adamw(*unit, grads);
+    update.share(*unit);
+  }
+  update.muon(for_muon);
+  for (const auto& [unit, grads] : for_muon) update.share(*unit);
+  return update.finish();
+}
+
+Nodes publish_weights(const Context& context) {
+  Update update(context);
+  for (const Unit& unit : context.units) {
+    update.cast(unit);
+    update.share(unit);
+  }
+  return update.finish();
+}
+
+}  // namespace lockstep::passes

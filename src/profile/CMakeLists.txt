@@ -1,0 +1,1 @@
+lockstep_library(profile PUBLIC lockstep_runtime)

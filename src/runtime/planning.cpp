@@ -1,0 +1,64 @@
+#include "runtime/planning.h"
+
+#include "core/log.h"
+#include "runtime/adaptation.h"
+
+namespace lockstep {
+namespace {
+
+DType working_type(const Deck& deck, const Hardware& hardware) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (deck.precision == name_of(dtype)) return dtype;
+  }
+  return hardware.fastest_precision;
+}
+
+Pinned pinned_by(const Deck& deck) {
+  Pinned pinned{.micro_tokens = deck.batch.micro_tokens, .zero = deck.memory.zero};
+  if (deck.memory.recompute != "auto") pinned.recompute = deck.memory.recompute == "block";
+  return pinned;
+}
+
+}  // namespace
+
+Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hardware& hardware) {
+  const PlanRequest request{
+      .mode = mode,
+      .generates = source.task->generates_to_score() && !deck.data.valid.empty(),
+      .build = [task = source.task](Graph& graph) { task->build(graph); },
+      .reserve = [task = source.task, mode](Sizes& capacity) { task->reserve(capacity, mode); },
+      .optimizer = {.clip = static_cast<float>(deck.optimizer.clip.value_or(0)),
+                    .beta1 = deck.optimizer.betas.first,
+                    .beta2 = deck.optimizer.betas.second,
+                    .epsilon = deck.optimizer.eps,
+                    .weight_decay = deck.optimizer.weight_decay},
+      .muon_momentum = deck.optimizer.name == "muon"
+                           ? std::optional(static_cast<float>(deck.optimizer.momentum))
+                           : std::nullopt,
+      .lora = mode == Mode::training ? lora_for(deck, source) : Lora{},
+      .dtype = working_type(deck, hardware),
+      .batch_size = mode == Mode::generating ? 1 : deck.batch.size,
+      .max_length = mode == Mode::generating ? source.task->context_length() : source.max_length,
+      .sequences_per_example = source.task->sequences_per_example(),
+      .device = hardware.device,
+      .threads = hardware.threads,
+      .ranks = hardware.ranks,
+      .rank = hardware.rank,
+      .reproducible = deck.parallel.reproducible,
+      .reduce_in =
+          deck.parallel.reduce_in == "bf16" && hardware.ranks > 1 ? DType::bf16 : DType::f32,
+      .reuse = deck.memory.reuse};
+  return choose_plan(request, pinned_by(deck), hardware.supply);
+}
+
+std::string explain_shortfall(const Deck& deck, const Plan& plan, int64_t supply) {
+  const bool is_limit = deck.memory.limit == supply;
+  const bool shares_host = plan.request.device == DeviceKind::cpu && !is_limit;
+  return fmt::format(
+      "{}: the run needs {} on each rank, but {} {}; {}",
+      is_limit ? deck.where("memory.limit") : deck.file, log::human_bytes(plan.memory.peak()),
+      is_limit ? "the limit is" : "the memory that is free gives each", log::human_bytes(supply),
+      ways_to_fit(plan.request, pinned_by(deck), supply, shares_host));
+}
+
+}  // namespace lockstep

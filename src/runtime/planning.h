@@ -1,0 +1,25 @@
+#pragma once
+
+#include "deck/deck.h"
+#include "plan/choose.h"
+#include "runtime/model_source.h"
+
+namespace lockstep {
+
+// What a plan depends on besides the deck. It can be real or imagined.
+struct Hardware {
+  DeviceKind device = DeviceKind::cpu;
+  DType fastest_precision = DType::f32;
+  int threads = 1;
+  int ranks = 1;
+  int rank = 0;
+  int64_t supply = 0;  // bytes that each rank may use
+};
+
+// The fastest plan for the deck that fits, or else the smallest.
+Plan plan_for(const Deck& deck, const ModelSource& source, Mode mode, const Hardware& hardware);
+
+// For a plan that does not fit: need, supply and the smallest changes that would.
+std::string explain_shortfall(const Deck& deck, const Plan& plan, int64_t supply);
+
+}  // namespace lockstep

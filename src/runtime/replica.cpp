@@ -1,0 +1,99 @@
+#include "runtime/replica.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "comm/agreement.h"
+#include "core/log.h"
+#include "core/progress.h"
+#include "job/providers.h"
+#include "runtime/planning.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<double> gather_numbers(World& world, int64_t own) {
+  std::vector<double> numbers(world.size());
+  numbers[world.rank()] = static_cast<double>(own);
+  world.sum(numbers);
+  return numbers;
+}
+
+// The poorest rank decides, so that all make the same plan.
+int64_t agree_on_supply(World& world, const Deck& deck, const Placement& placement) {
+  int64_t supply = placement.device->free_bytes() / placement.ranks_sharing_memory;
+  supply = std::min(supply, deck.memory.limit.value_or(supply));
+  return std::llround(std::ranges::min(gather_numbers(world, supply)));
+}
+
+void advise_on_reproducing(const Deck& deck, const Plan& plan) {
+  const PlanRequest& request = plan.request;
+  if (request.device == DeviceKind::cpu && !deck.parallel.threads) {
+    log::warn("the same bits need the same threads on each rank: set parallel.threads={}",
+              request.threads);
+  }
+  const int64_t busy = ceil_div(request.batch_size, plan.capacity() / request.largest_example());
+  if (busy < request.ranks) {
+    log::warn("a step has work for only {} of the {} ranks; lower batch.micro_tokens", busy,
+              request.ranks);
+  }
+}
+
+Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mode mode,
+                   const Placement& placement) {
+  progress::at("planning memory");
+  const DeviceInfo device = placement.device->info();
+  const double most_threads = std::ranges::max(gather_numbers(world, placement.threads));
+  const Hardware hardware{.device = device.kind,
+                          .fastest_precision = device.fastest_precision,
+                          .threads = static_cast<int>(most_threads),
+                          .ranks = world.size(),
+                          .rank = world.rank(),
+                          .supply = agree_on_supply(world, deck, placement)};
+  Plan plan = plan_for(deck, source, mode, hardware);
+  require_agreement(world, {{"precision", std::string(name_of(plan.request.dtype))},
+                            {"the memory plan", describe(plan.strategy)}});
+  world.on_first_rank([&] {
+    if (plan.memory.peak() <= hardware.supply) return;
+    throw InputError("{}", explain_shortfall(deck, plan, hardware.supply));
+  });
+
+  log::info("{} parameters in {}; {} a rank with {}", plan.parameter_count(),
+            name_of(plan.request.dtype), log::human_bytes(plan.memory.peak()),
+            describe(plan.strategy));
+  if (plan.request.lora) log::info("{} of them train", plan.trained_count());
+  if (deck.parallel.reproducible) advise_on_reproducing(deck, plan);
+  return plan;
+}
+
+}  // namespace
+
+Replica::Replica(World& world, const Deck& deck, const ModelSource& source, Mode mode)
+    : world_(world),
+      task_(source.task),
+      placement_(
+          place_rank(world, deck.device, static_cast<int>(deck.parallel.threads.value_or(0)))),
+      plan_(agree_on_plan(world, deck, source, mode, placement_)) {}
+
+void Replica::allocate() {
+  if (plan_.request.device == DeviceKind::cuda) {
+    agree_on_providers(world_, *placement_.device, plan_.kernels());
+  }
+  world_.together([&] {
+    free_bytes_at_first_ = placement_.device->free_bytes();
+    executor_ = std::make_unique<Executor>(plan_, *placement_.device, *placement_.group);
+  });
+}
+
+int64_t Replica::used_bytes() const {
+  if (plan_.request.device == DeviceKind::cuda) {
+    return std::max<int64_t>(free_bytes_at_first_ - placement_.device->free_bytes(), 0);
+  }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+}  // namespace lockstep

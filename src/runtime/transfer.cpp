@@ -1,0 +1,89 @@
+#include "runtime/transfer.h"
+
+#include <algorithm>
+
+#include "comm/agreement.h"
+#include "core/digest.h"
+#include "core/progress.h"
+#include "runtime/staging.h"
+
+namespace lockstep {
+
+std::vector<Piece> pieces_in(const Graph& graph, const Unit& unit, Range range) {
+  std::vector<Piece> pieces;
+  for (const Unit::Slot& slot : unit.slots) {
+    const Parameter& parameter = graph.parameters()[slot.parameter];
+    const int64_t first = std::max(range.first, slot.range.first);
+    const int64_t end = std::min(range.end(), slot.range.first + parameter.count());
+    if (first < end) pieces.push_back({&parameter, {first - slot.range.first, end - first}, first});
+  }
+  return pieces;
+}
+
+namespace {
+
+Tensor tensor_of(const Executor& executor, const Unit& unit, Value buffer, const Piece& piece) {
+  return executor.lasting(buffer).slice_cols(piece.offset - unit.kept.first, piece.elements.count);
+}
+
+}  // namespace
+
+void fill(Executor& executor, Value Unit::*buffer, const Source& source) {
+  std::vector<float> values(staging_values);
+  std::vector<uint16_t> halves(staging_values);
+  for (const Unit& unit : executor.plan().units) {
+    if (!(unit.*buffer)) continue;
+    for (const Piece& piece : pieces_in(executor.plan().graph, unit, unit.kept)) {
+      in_parts(tensor_of(executor, unit, unit.*buffer, piece), [&](const Tensor& to, int64_t done) {
+        source(*piece.parameter, piece.elements.first + done, std::span(values).first(to.cols));
+        if (to.dtype == DType::f32) return executor.device().upload(values.data(), to);
+        narrow(values.data(), halves.data(), to.dtype, to.cols);
+        executor.device().upload(halves.data(), to);
+      });
+    }
+  }
+}
+
+void drain(Executor& executor, const Unit& unit, Value Unit::*buffer, const Piece& piece,
+           const std::function<void(std::span<const float>)>& sink) {
+  std::vector<float> raw, values;
+  in_parts(tensor_of(executor, unit, unit.*buffer, piece), [&](const Tensor& from, int64_t) {
+    raw.resize(from.cols);
+    executor.device().download(from, raw.data());
+    if (from.dtype == DType::f32) return sink(raw);
+    values.resize(from.cols);
+    widen(raw.data(), from.dtype, values.data(), from.cols);
+    sink(values);
+  });
+}
+
+void load_weights(Replica& replica, const Source& source) {
+  progress::at("loading the weights");
+  replica.world().together([&] { fill(replica.executor(), &Unit::master, source); });
+  replica.executor().run(replica.plan().publish);
+  require_same_weights(replica, ExitCode::bad_input);
+}
+
+void require_same_weights(Replica& replica, ExitCode code) {
+  const Plan& plan = replica.plan();
+  if (replica.world().size() == 1 || plan.strategy.shards_weights()) return;
+  progress::at("comparing the ranks' weights");
+  Executor& executor = replica.executor();
+  std::vector<float> bytes(staging_values);
+  std::vector<Fact> digests;
+  for (const Unit& unit : plan.units) {
+    // Frozen weights are compared once, when they are loaded.
+    if (!unit.trains() && code != ExitCode::bad_input) continue;
+    const bool has_whole_master = !plan.strategy.shards_optimizer();
+    Digest digest;
+    in_parts(executor.lasting(has_whole_master ? unit.master : unit.weights),
+             [&](const Tensor& part, int64_t) {
+               executor.device().download(part, bytes.data());
+               digest.add_bytes(bytes.data(), part.bytes());
+             });
+    digests.push_back({fmt::format("the digest of the weights ({})", unit.name), digest.hex()});
+  }
+  require_agreement(replica.world(), digests, code);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+// Predicting each token of a text from those before it.
+#include <fmt/format.h>
+
+#include "data/records/text_formats.h"
+#include "files/utf8.h"
+#include "files/yaml.h"
+#include "tasks/next_token.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+namespace {
+
+class CausalLm final : public NextTokenTask {
+ public:
+  using NextTokenTask::NextTokenTask;
+
+  std::vector<Format> formats() const override {
+    return running_text_formats(tokenizer(), setup().max_length);
+  }
+  // Its checkpoints hold digests of the data that have none.
+  std::string recipe() const override { return ""; }
+
+  Example read_prompt(const Record& record) const override {
+    const std::string& text = prompt_text(record);
+    Example prompt{.tokens = tokenizer().encode(text), .sentences = {text}};
+    if (prompt.tokens.empty()) prompt.tokens = end_tokens();
+    if (prompt.tokens.empty()) record.fail("it is empty, and there is no token to start from");
+    check_prompt(record, prompt.tokens, context_length() - 1);
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+    const std::string& start = prompt.sentences.front();
+    const std::string text =
+        valid_utf8(tokenizer().decode(go_on(prompt, end_tokens(), runner, key)));
+    return {start + text, fmt::format(R"({{"prompt":{},"text":{}}})", quote(start), quote(text))};
+  }
+
+ private:
+  std::vector<int32_t> end_tokens() const {
+    const std::optional<int32_t> end = tokenizer().end_token();
+    return end ? std::vector{*end} : std::vector<int32_t>{};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_causal_lm(const TaskSetup& setup) {
+  return std::make_unique<CausalLm>(setup);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,67 @@
+// Replying to the turns of a conversation.
+#include <fmt/ranges.h>
+
+#include "files/yaml.h"
+#include "tasks/dialogue/layouts.h"
+#include "tasks/dialogue/two_streams.h"
+#include "tasks/next_token.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+namespace {
+
+// `Objective` says how a model predicts the labelled tokens.
+template <class Objective>
+class DialogueTask final : public Objective {
+ public:
+  using Objective::Objective;
+
+  std::vector<Format> formats() const override {
+    return dialogue_formats([layout = layout()](const Dialogue& dialogue, Yield& yield) {
+      const auto so_far = [&] { return std::ssize(yield.examples) + yield.dropped; };
+      const int64_t before = so_far();
+      layout->add_examples(dialogue, yield);
+      if (so_far() == before) yield.drop("it has no reply to learn from");
+    });
+  }
+
+  // The history leaves room for the reply, or half of the context.
+  Example read_prompt(const Record& record) const override {
+    const std::vector<std::string> history = history_in(record);
+    if (history.empty()) record.fail("it has no turn to reply to");
+    const int64_t length = this->context_length();
+    Example prompt =
+        layout()->prompt(history, length - std::min(this->deck().predict.max_tokens, length / 2));
+    this->check_prompt(record, prompt.tokens, length - 1);
+    prompt.sentences = history;
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+    const Tokenizer& tokenizer = this->tokenizer();
+    const int32_t end = tokenizer.token(TokenRole::eos, "task dialogue");
+    const std::string reply = tokenizer.readable(this->go_on(prompt, {end}, runner, key));
+    std::vector<std::string> history;
+    for (const std::string& turn : prompt.sentences) history.push_back(quote(turn));
+    return {reply,
+            fmt::format(R"({{"history":[{}],"reply":{}}})", fmt::join(history, ","), quote(reply))};
+  }
+
+  bool converses() const override { return true; }
+
+ private:
+  std::shared_ptr<const DialogueLayout> layout() const {
+    return dialogue_layout(this->deck(), this->tokenizer(), this->setup().max_length);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_dialogue(const TaskSetup& setup) {
+  if (dynamic_cast<const TwoStreamModel*>(setup.model.get()) != nullptr) {
+    return std::make_unique<DialogueTask<TwoStreamTask>>(setup);
+  }
+  return std::make_unique<DialogueTask<NextTokenTask>>(setup);
+}
+
+}  // namespace lockstep

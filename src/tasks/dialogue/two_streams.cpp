@@ -1,0 +1,207 @@
+#include "tasks/dialogue/two_streams.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "tasks/packing.h"
+
+namespace lockstep {
+namespace {
+
+// Enough for either direction, and rounded up so that each head's GEMM is aligned.
+int64_t distances_within(int64_t longest) { return 2 * round_up(std::max<int64_t>(longest, 1), 8); }
+
+Streams stream_inputs(Graph& graph) {
+  using enum Extent;
+  const auto selection = [&](const std::string& name, Extent rows) {
+    return ops::Selection{graph.input(name + ".rows", rows),
+                          graph.input(name + ".slots", both_streams)};
+  };
+  return {.tokens = id_inputs(graph, "stream_tokens", both_streams),
+          .masks = id_inputs(graph, "masks", both_streams),
+          .content = selection("content", tokens),
+          .queries = selection("queries", queries),
+          .layout = {.content_boundaries = graph.input("boundaries", boundaries),
+                     .query_boundaries = graph.input("query_boundaries", boundaries),
+                     .key_boundaries = graph.input("key_boundaries", boundaries),
+                     .prefixes = graph.input("prefixes", boundaries),
+                     .places = graph.input("places", both_streams),
+                     .types = graph.input("key_types",
+                                          graph.mode() == Mode::generating ? context : tokens)},
+          .distances = graph.input("distances", distances),
+          .row_keys = graph.input("stream_keys", both_streams),
+          .query_keys = graph.input("query_keys", queries),
+          .distance_keys = graph.input("distance_keys", distances)};
+}
+
+// Fills those inputs.
+class StreamPacker {
+ public:
+  StreamPacker() {
+    for (const char* name : {"boundaries", "query_boundaries", "key_boundaries"}) push(name, 0);
+  }
+
+  struct Span {
+    int64_t first_fed = 0;  // earlier runs have left the keys and values of the tokens before it
+    int64_t reply = 0;
+    int64_t first_query = reply;
+    int64_t end = 0;
+  };
+
+  void add(const Example& example, const Span& span, uint64_t random_key) {
+    const int64_t start = size("key_types");
+    for (int64_t i = 0; i < span.end; ++i) {
+      push("key_types", example.type_ids.empty() ? 0 : example.type_ids[i]);
+      if (i < span.first_fed) continue;
+      push("stream_tokens", example.tokens[i]);
+      push("places", start + i);
+      push("stream_keys", draw(random_key, i));
+      if (i < span.first_query) continue;
+      query_places_.push_back(static_cast<int32_t>(start + i));
+      push("query_keys", draw(random_key, span.end + i));
+      const bool is_target = !example.labels.empty() && example.labels[i] != no_label;
+      push("targets.slots", is_target ? size("labels") : -1);
+      if (!is_target) continue;
+      push("targets.rows", size("targets.slots") - 1);
+      push("labels", example.labels[i]);
+    }
+    push("boundaries", size("stream_tokens"));
+    push("query_boundaries", size("query_keys"));
+    push("key_boundaries", size("key_types"));
+    push("prefixes", span.reply - 1);
+    Sizes& sizes = feed_.sizes;
+    sizes[Extent::longest] = std::max(sizes[Extent::longest], span.end);
+    sizes[Extent::longest_query] =
+        std::max(sizes[Extent::longest_query], span.end - span.first_query);
+  }
+
+  // All of a step's examples drop the same parts of the distances' encodings, so that they can
+  // share one projection of them.
+  Feed finish(uint64_t step_key) && {
+    const int64_t tokens = size("stream_tokens"), queries = size("query_keys");
+    for (int64_t row = 0; row < tokens + queries; ++row) {
+      const bool is_query = row >= tokens;
+      push(is_query ? "queries.rows" : "content.rows", row);
+      push("content.slots", is_query ? -1 : row);
+      push("queries.slots", is_query ? row - tokens : -1);
+      push("masks", is_query ? 0 : -1);
+      if (!is_query) continue;
+      push("stream_tokens", -1);
+      push("places", query_places_[row - tokens]);
+      push("stream_keys", feed_.columns["query_keys"][row - tokens]);
+    }
+    sort_ids(feed_, "stream_tokens");
+    sort_ids(feed_, "masks");
+    push("prefixes", 0);  // to be as long as the boundaries
+
+    Sizes& sizes = feed_.sizes;
+    const int64_t distances = distances_within(sizes[Extent::longest]);
+    for (int64_t distance = distances / 2 - 1; distance >= -distances / 2; --distance) {
+      push("distances", distance);
+      push("distance_keys", draw(step_key, distance));
+    }
+    sizes[Extent::distances] = distances;
+    sizes[Extent::tokens] = tokens;
+    sizes[Extent::queries] = sizes[Extent::predictions] = queries;
+    sizes[Extent::both_streams] = tokens + queries;
+    sizes[Extent::targets] = size("labels");
+    sizes[Extent::boundaries] = size("boundaries");
+    sizes[Extent::context] = size("key_types");
+    return std::move(feed_);
+  }
+
+ private:
+  void push(const char* column, std::integral auto value) {
+    feed_.columns[column].push_back(static_cast<int32_t>(value));
+  }
+  int64_t size(const char* column) { return std::ssize(feed_.columns[column]); }
+
+  Feed feed_;
+  std::vector<int32_t> query_places_;
+};
+
+bool is_label(int32_t label) { return label != no_label; }
+
+}  // namespace
+
+TwoStreamTask::TwoStreamTask(const TaskSetup& setup)
+    : Task(setup), model_(setup.model_as<TwoStreamModel>("xlnet")) {}
+
+int64_t TwoStreamTask::count_targets(const Example& example) const {
+  if (example.tokens.empty()) return 0;
+  if (example.labels.empty()) throw InputError("xlnet needs `labels`, which mark the reply");
+  if (is_label(example.labels.front())) {
+    throw InputError("its first token has a label, but xlnet needs a token before the reply");
+  }
+  return std::ranges::count_if(example.labels, is_label);
+}
+
+void TwoStreamTask::reserve(Sizes& capacity, Mode mode) const {
+  const bool generates = mode == Mode::generating;
+  capacity[Extent::queries] = generates ? 1 : capacity[Extent::tokens];
+  capacity[Extent::longest_query] = generates ? 1 : capacity[Extent::longest];
+  capacity[Extent::both_streams] = capacity[Extent::tokens] + capacity[Extent::queries];
+  capacity[Extent::distances] = distances_within(capacity[Extent::longest]);
+}
+
+void TwoStreamTask::build(Graph& graph) const {
+  Value states = model_.states(graph, stream_inputs(graph));
+  if (graph.mode() != Mode::generating) {
+    states = ops::select_rows(graph, "the scored rows", states,
+                              {graph.input("targets.rows", Extent::targets),
+                               graph.input("targets.slots", Extent::queries)});
+  }
+  score_words(graph, model_.word_head(graph, states));
+}
+
+Feed TwoStreamTask::pack(std::span<const Drawn> examples) const {
+  StreamPacker packer;
+  for (const Drawn& drawn : examples) {
+    const std::vector<int32_t>& labels = drawn.example.labels;
+    const int64_t reply = std::ranges::find_if(labels, is_label) - labels.begin();
+    const int64_t end = labels.rend() - std::find_if(labels.rbegin(), labels.rend(), is_label);
+    if (reply < end) packer.add(drawn.example, {.reply = reply, .end = end}, drawn.key);
+  }
+  return std::move(packer).finish(examples.empty() ? 0 : examples.front().step_key);
+}
+
+// The queries follow the content's padding, and the distances stay centred on 0.
+void TwoStreamTask::pad_within(Feed& feed, const Sizes& padded) const {
+  const auto insert = [&](const char* name, int64_t place, int64_t count, int32_t value) {
+    std::vector<int32_t>& column = feed.columns[name];
+    column.insert(column.begin() + place, count, value);
+  };
+  const int64_t tokens = feed.sizes[Extent::tokens], spare = padded[Extent::tokens] - tokens;
+  for (const char* name :
+       {"stream_tokens", "stream_keys", "masks", "content.slots", "queries.slots"}) {
+    insert(name, tokens, spare, -1);
+  }
+  for (int32_t& row : feed.columns["queries.rows"]) row += static_cast<int32_t>(spare);
+  insert("places", tokens, spare, 0);
+  feed.columns["places"].resize(padded[Extent::both_streams], 0);
+
+  const int64_t farther = (padded[Extent::distances] - feed.sizes[Extent::distances]) / 2;
+  for (const char* name : {"distances", "distance_keys"}) insert(name, 0, farther, -1);
+}
+
+std::vector<int32_t> TwoStreamTask::go_on(const Example& prompt, std::vector<int32_t> end_tokens,
+                                          Runner& runner, uint64_t key) const {
+  const int64_t length = std::ssize(prompt.tokens);
+  const Generation generation{sampling_for(deck()),
+                              std::min(deck().predict.max_tokens, context_length() - length),
+                              model_.sizes().vocabulary, std::move(end_tokens)};
+  Example so_far{.tokens = prompt.tokens, .type_ids = prompt.type_ids};
+  return generate(runner, generation, key, [&](std::span<const int32_t> chosen) {
+    if (!chosen.empty()) so_far.tokens.back() = chosen.back();
+    so_far.tokens.push_back(-1);
+    if (!so_far.type_ids.empty()) so_far.type_ids.push_back(prompt.type_ids.back());
+    const int64_t slot = length + std::ssize(chosen);
+    StreamPacker packer;
+    packer.add(so_far, {chosen.empty() ? 0 : slot - 1, length, slot, slot + 1}, 0);
+    return std::move(packer).finish(0);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,134 @@
+// Summarising a document by choosing some of its sentences.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "files/yaml.h"
+#include "graph/totals.h"
+#include "metrics/rouge.h"
+#include "tasks/encoder_task.h"
+#include "tasks/extractive/documents.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+namespace {
+
+// Against several references, each measure takes its best.
+void add_rouge(Sentences summary, Sentences references, Tally& tally) {
+  Rouge best;
+  for (const std::string& reference : references) {
+    const Rouge score = rouge(summary, split_at(reference, "\n"));
+    best = {std::max(best.one, score.one), std::max(best.two, score.two), std::max(best.l, score.l),
+            std::max(best.l_sum, score.l_sum)};
+  }
+  tally["rouge1"].add(best.one);
+  tally["rouge2"].add(best.two);
+  tally["rougeL"].add(best.l);
+  tally["rougeLsum"].add(best.l_sum);
+}
+
+class Extractive final : public EncoderTask {
+ public:
+  using EncoderTask::EncoderTask;
+
+  std::vector<Format> formats() const override { return layout().formats(); }
+  std::string recipe() const override {
+    return Task::recipe() + (model().sizes().types > 1 ? "" : " of one type");
+  }
+
+  int64_t count_targets(const Example& example) const override {
+    if (example.labels.size() != example.tokens.size()) {
+      throw InputError("task extractive needs labels: 0 or 1 at each sentence's first token");
+    }
+    if (const auto odd =
+            std::ranges::find_if(example.labels, [](int32_t label) { return label > 1; });
+        odd != example.labels.end()) {
+      throw InputError("it has the label {}, but a sentence's is 0 or 1", *odd);
+    }
+    return count_labels(example);
+  }
+
+  void reserve(Sizes& capacity, Mode /*mode*/) const override {
+    capacity[Extent::predictions] = capacity[Extent::tokens];
+  }
+
+  void build(Graph& graph) const override {
+    const Head head = model().scoring_head(graph, labelled_states(graph));
+    if (graph.mode() != Mode::training)
+      ops::logits(graph, "logits", head.features, head.classifier);
+    if (graph.mode() == Mode::generating) return;
+    ops::binary_cross_entropy(graph, "the output head", head.features, head.classifier,
+                              graph.input("labels", Extent::targets), Totals::loss_in(graph));
+  }
+
+  std::vector<std::string> metrics() const override {
+    return {"accuracy", "f1", "rouge1", "rouge2", "rougeL", "rougeLsum"};
+  }
+
+  void score(const Evaluated& done, Runner& runner, Tally& tally) const override {
+    const std::vector<float> scores = runner.scores("logits", 1);
+    auto score = scores.begin();
+    for (const Drawn& drawn : done.examples) {
+      const Example& document = drawn.example;
+      const auto first = score;
+      for (const int32_t label : document.labels) {
+        if (label == no_label) continue;
+        const int32_t guess = *score++ > 0 ? 1 : 0;
+        tally["accuracy"].add(guess == label ? 1 : 0);
+        tally["f1"].add(2 * guess * label, guess + label);
+      }
+      if (document.references.empty()) continue;
+      add_rouge(summary_of(document, {first, score}), document.references, tally);
+    }
+  }
+
+  Example read_prompt(const Record& record) const override {
+    Document document{.sentences = sentences_of(record)};
+    if (document.sentences.empty()) record.fail("it has no sentences");
+    document.labels.resize(document.sentences.size());
+    Example prompt;
+    if (layout().lay_out(std::move(document), prompt)) {
+      log::warn("{}: only its first {} tokens are read", record.where(), context_length());
+    }
+    check_prompt(record, prompt.tokens, context_length());
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t /*key*/) const override {
+    const std::vector<float> scores = scores_for(prompt, 1, runner);
+    const std::string text = fmt::to_string(fmt::join(summary_of(prompt, scores), "\n"));
+    return {text, fmt::format(R"({{"text":{},"chosen":[{}],"logits":[{}]}})", quote(text),
+                              fmt::join(choose(prompt, scores), ","), fmt::join(scores, ","))};
+  }
+
+ private:
+  int most_sentences() const { return static_cast<int>(deck().extractive.sentences); }
+
+  DocumentLayout layout() const {
+    return {tokenizer(),     opening(), closing(), setup().max_length, model().sizes().types > 1,
+            most_sentences()};
+  }
+
+  std::vector<size_t> choose(const Example& document, std::span<const float> scores) const {
+    const size_t scored = std::min(scores.size(), document.sentences.size());
+    return pick_with_trigram_blocking(document.sentences, scores.first(scored), most_sentences());
+  }
+
+  std::vector<std::string> summary_of(const Example& document,
+                                      std::span<const float> scores) const {
+    std::vector<std::string> summary;
+    for (const size_t place : choose(document, scores))
+      summary.push_back(document.sentences[place]);
+    return summary;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_extractive(const TaskSetup& setup) {
+  return std::make_unique<Extractive>(setup);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,211 @@
+// Fusion-in-Decoder: Izacard and Grave, "Leveraging Passage Retrieval with Generative Models for
+// Open Domain Question Answering", 2021. Passages are encoded apart, and the decoder sees them all.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "files/yaml.h"
+#include "metrics/exact_match.h"
+#include "tasks/fusion_qa/answering.h"
+#include "tasks/packing.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+namespace {
+
+// In the file's order, or by falling score if they have one.
+std::vector<Field> best_passages(const Field& list, size_t most) {
+  std::vector<Field> passages = list.items();
+  if (std::ranges::any_of(passages, [](const Field& each) { return each["score"].exists(); })) {
+    std::vector<std::pair<double, Field>> scored;
+    scored.reserve(passages.size());
+    for (const Field& each : passages) scored.emplace_back(each["score"].number(), each);
+    std::ranges::stable_sort(scored, std::greater{}, [](const auto& pair) { return pair.first; });
+    std::ranges::transform(scored, passages.begin(), [](const auto& pair) { return pair.second; });
+  }
+  if (passages.size() > most)
+    passages.erase(passages.begin() + std::ptrdiff_t(most), passages.end());
+  return passages;
+}
+
+class FusionQa final : public Task {
+ public:
+  explicit FusionQa(const TaskSetup& setup)
+      : Task(setup),
+        model_(setup.model_as<EncoderDecoder>("an encoder and a decoder, such as t5")),
+        answer_length_(std::min(setup.deck.fusion_qa.answer_length, setup.max_length)) {}
+
+  std::vector<Format> formats() const override {
+    return {
+        {.name = "fid",
+         .sample =
+             R"({"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",
+         .recognises = [](const Record& record) { return record["question"].exists(); },
+         .convert =
+             [this](const Record& record, Yield& yield) {
+               Example example;
+               const bool cut_passage = read_passages(record, example);
+               const bool cut_answer = read_answers(record, example);
+               yield.add(std::move(example), cut_passage || cut_answer);
+             }}};
+  }
+
+  RowLimits limits() const override {
+    RowLimits limits = Task::limits();
+    limits.has_passages = true;
+    return limits;
+  }
+
+  int64_t count_targets(const Example& example) const override {
+    if (std::ssize(example.passages) > sequences_per_example()) {
+      throw InputError("it has {} passages, but fusion_qa.passages is {}", example.passages.size(),
+                       sequences_per_example());
+    }
+    if (example.targets.empty()) throw InputError("it has no answer");
+    for (const std::vector<int32_t>& answer : example.targets) {
+      if (std::ssize(answer) <= answer_length_) continue;
+      throw InputError("an answer has {} tokens, but fusion_qa.answer_length is {}", answer.size(),
+                       answer_length_);
+    }
+    return std::ssize(example.targets.front());
+  }
+
+  int64_t sequences_per_example() const override { return deck().fusion_qa.passages; }
+
+  void reserve(Sizes& capacity, Mode /*mode*/) const override {
+    const int64_t examples = capacity[Extent::example_boundaries] - 1;
+    capacity[Extent::queries] = capacity[Extent::targets] = capacity[Extent::context] =
+        examples * answer_length_;
+    capacity[Extent::longest_query] = answer_length_;
+    capacity[Extent::predictions] = examples;
+    capacity[Extent::memory] = capacity[Extent::tokens];
+  }
+
+  void build(Graph& graph) const override {
+    const Value encoded = model_.encode(graph, text_inputs(graph));
+    Value states = model_.decode(graph, encoded, decoding_inputs(graph));
+    if (graph.mode() == Mode::generating) states = scored_rows(graph, states);
+    score_words(graph, model_.word_head(graph, states));
+  }
+
+  Feed pack(std::span<const Drawn> examples) const override {
+    Feed feed = pack_passages(examples);
+    for (const Drawn& drawn : examples) {
+      const auto& answers = drawn.example.targets;
+      const size_t chosen = drawn.in_training ? drawn.choice(0) % answers.size() : 0;
+      add_answer(feed, answers[chosen], model_.start_token(), drawn.key);
+    }
+    sort_ids(feed, "answers");
+    return feed;
+  }
+
+  std::vector<std::string> metrics() const override { return {"exact_match"}; }
+  bool generates_to_score() const override { return true; }
+
+  void score(const Evaluated& done, Runner& runner, Tally& tally) const override {
+    const auto answers =
+        write_answers(runner, done.examples, Passages::remembered, model_.start_token(), greedy());
+    for (size_t i = 0; i < answers.size(); ++i) {
+      tally["exact_match"].add(is_right(answers[i], done.examples[i].example) ? 1 : 0);
+    }
+  }
+
+  // A text is a question without passages, unless it is a record written out.
+  Example read_prompt(const Record& record) const override {
+    if (record.is_text() && record.text().starts_with('{')) {
+      return read_prompt(Record::of_json(record.where(), record.text()));
+    }
+    const std::string question = record.is_text() ? record.text() : record["question"].text();
+    Example prompt{.sentences = {fmt::format(R"("question":{})", quote(question))}};
+    if (record.is_text()) {
+      add_passage("question: " + question, prompt);
+    } else {
+      read_passages(record, prompt);
+      if (record["id"].exists())
+        prompt.sentences[0].insert(0, R"("id":)" + record["id"].json() + ",");
+    }
+    check_prompt(record, prompt.tokens, std::ssize(prompt.tokens));
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+    Generation generation = greedy();
+    generation.sampling = sampling_for(deck());
+    generation.max_tokens = std::min(generation.max_tokens, deck().predict.max_tokens);
+    const std::vector<Drawn> alone{{prompt, key}};
+    const std::string answer = tokenizer().readable(
+        write_answers(runner, alone, Passages::unread, model_.start_token(), generation)[0]);
+    return {answer, fmt::format(R"({{{},"answer":{}}})", prompt.sentences[0], quote(answer))};
+  }
+
+ private:
+  // These three say whether they cut anything.
+  bool add_passage(const std::string& text, Example& example) const {
+    const std::vector<int32_t> ids = tokenizer().encode(text);
+    const int64_t kept = std::min(std::ssize(ids), setup().max_length);
+    example.tokens.insert(example.tokens.end(), ids.begin(), ids.begin() + kept);
+    example.passages.push_back(static_cast<int32_t>(kept));
+    return kept < std::ssize(ids);
+  }
+
+  bool read_passages(const Record& record, Example& example) const {
+    const std::string question = "question: " + record["question"].text();
+    const std::vector<Field> passages = best_passages(record["ctxs"], sequences_per_example());
+    if (passages.empty()) return add_passage(question, example);
+    bool cut = false;
+    for (const Field& passage : passages) {
+      const std::string_view title = passage["title"].text();
+      cut |= add_passage(
+          fmt::format("{} title: {} context: {}", question, title, passage["text"].text()),
+          example);
+    }
+    return cut;
+  }
+
+  bool read_answers(const Record& record, Example& example) const {
+    const Field target = record["target"], answers = record["answers"];
+    if (answers.exists() || !target.exists()) example.references = answers.texts();
+    const std::vector taught = target.exists() ? std::vector{target.text()} : example.references;
+    if (taught.empty()) answers.fail("it is empty, and there is no target");
+    if (example.references.empty()) example.references = taught;
+    bool cut = false;
+    for (const std::string& text : taught) {
+      std::vector<int32_t>& ids = example.targets.emplace_back(tokenizer().encode(text));
+      cut |= std::ssize(ids) >= answer_length_;
+      ids.resize(std::min(std::ssize(ids), answer_length_ - 1));
+      ids.push_back(model_.end_token());
+    }
+    return cut;
+  }
+
+  Generation greedy() const {
+    return {.max_tokens = answer_length_ - 1,
+            .vocabulary = model_.sizes().vocabulary,
+            .end_tokens = {model_.end_token()}};
+  }
+
+  // Hand-written shards have no text, and their model may have no tokenizer.
+  bool is_right(std::vector<int32_t> answer, const Example& example) const {
+    if (!setup().has_tokenizer) {
+      answer.push_back(model_.end_token());
+      return std::ranges::count(example.targets, answer) > 0;
+    }
+    std::vector<std::string> references = example.references;
+    if (references.empty()) {
+      for (const auto& ids : example.targets) references.push_back(tokenizer().readable(ids));
+    }
+    return exact_match(tokenizer().readable(answer), references);
+  }
+
+  const EncoderDecoder& model_;
+  int64_t answer_length_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_fusion_qa(const TaskSetup& setup) {
+  return std::make_unique<FusionQa>(setup);
+}
+
+}  // namespace lockstep

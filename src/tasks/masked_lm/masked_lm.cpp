@@ -1,0 +1,182 @@
+// Predicting hidden tokens from all the others, as BERT was trained.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "data/records/text_formats.h"
+#include "files/utf8.h"
+#include "files/yaml.h"
+#include "tasks/encoder_task.h"
+#include "tasks/tasks.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* added_mask = "<mask>";
+constexpr int64_t most_masks_in_prompt = 64;
+constexpr int64_t usual_fillers = 5;
+
+struct Filler {
+  int32_t token;
+  double probability;
+};
+
+std::vector<Filler> likeliest(std::span<const float> logits, int64_t count) {
+  std::vector<int32_t> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  count = std::min(count, std::ssize(tokens));
+  std::ranges::partial_sort(tokens, tokens.begin() + count, {},
+                            [&](int32_t token) { return std::pair(-logits[token], token); });
+  const auto weight = [&](float logit) { return std::exp(double{logit} - logits[tokens[0]]); };
+  const double total =
+      std::transform_reduce(logits.begin(), logits.end(), 0.0, std::plus{}, weight);
+  std::vector<Filler> fillers;
+  for (const int32_t token : std::span(tokens).first(count)) {
+    fillers.push_back({token, weight(logits[token]) / total});
+  }
+  return fillers;
+}
+
+class MaskedLm final : public EncoderTask {
+ public:
+  explicit MaskedLm(const TaskSetup& setup)
+      : EncoderTask(setup),
+        vocabulary_(model().sizes().vocabulary),
+        usual_specials_(model().customs().special_tokens) {
+    if (deck().masked_lm.mask_id >= vocabulary_) {
+      throw InputError("{}: it is outside the model's vocabulary of {}",
+                       deck().where("masked_lm.mask_id"), vocabulary_);
+    }
+    if (setup.max_length < 3) {
+      throw InputError("{}: it leaves no room between the opening and closing tokens",
+                       deck().where("data.max_length"));
+    }
+  }
+
+  std::vector<Format> formats() const override {
+    return wrapped_text_formats(tokenizer(), setup().max_length, opening(), closing(),
+                                deck().masked_lm.line_by_line);
+  }
+  // Masks are drawn later, so their settings do not count.
+  std::string recipe() const override {
+    return deck().masked_lm.line_by_line ? "masked_lm by line" : "masked_lm";
+  }
+
+  // Without labels, about as many as a draw gives.
+  int64_t count_targets(const Example& example) const override {
+    if (!example.labels.empty()) return count_labels(example);
+    const auto plain =
+        std::ranges::count_if(example.tokens, [&](int32_t id) { return !is_special(id); });
+    return std::llround(std::ceil(static_cast<double>(plain) * deck().masked_lm.rate));
+  }
+
+  void reserve(Sizes& capacity, Mode /*mode*/) const override {
+    capacity[Extent::predictions] = most_masks_in_prompt;
+  }
+  void build(Graph& graph) const override {
+    score_words(graph, model().word_head(graph, labelled_states(graph)));
+  }
+
+  Example read_prompt(const Record& record) const override {
+    Example prompt{.tokens = {opening()}, .sentences = {prompt_text(record)}};
+    std::ranges::copy(tokenizer().encode(prompt.sentences[0]), std::back_inserter(prompt.tokens));
+    prompt.tokens.push_back(closing());
+    check_prompt(record, prompt.tokens, context_length());
+    const int32_t mask = mask_id();
+    for (const int32_t id : prompt.tokens) prompt.labels.push_back(id == mask ? id : no_label);
+    const int64_t masks = count_labels(prompt);
+    if (masks == 0 || masks > most_masks_in_prompt) {
+      record.fail(
+          fmt::format("it must hold {} from 1 to {} times", spelling(mask), most_masks_in_prompt));
+    }
+    return prompt;
+  }
+
+  Prediction predict(const Example& prompt, Runner& runner, uint64_t /*key*/) const override {
+    const std::vector<float> logits = scores_for(prompt, vocabulary_, runner);
+    const int64_t count = deck().predict.top_k > 0 ? deck().predict.top_k : usual_fillers;
+    std::vector<int32_t> filled = prompt.tokens;
+    std::vector<std::string> lines;
+    std::vector<std::string> lists;
+    for (size_t i = 0; i < filled.size(); ++i) {
+      if (prompt.labels[i] == no_label) continue;
+      const auto fillers =
+          likeliest(std::span(logits).subspan(lines.size() * vocabulary_, vocabulary_), count);
+      filled[i] = fillers.front().token;
+      std::vector<std::string> words;
+      std::vector<std::string> objects;
+      for (const auto& [token, probability] : fillers) {
+        words.push_back(fmt::format("{} ({:.3f})", spelling(token), probability));
+        objects.push_back(fmt::format(R"({{"token":{},"id":{},"probability":{}}})",
+                                      quote(spelling(token)), token, probability));
+      }
+      lines.push_back(fmt::format("mask {}: {}", lines.size() + 1, fmt::join(words, ", ")));
+      lists.push_back(fmt::format("[{}]", fmt::join(objects, ",")));
+    }
+    const std::string text = tokenizer().readable(filled);
+    return {fmt::format("{}\n{}", text, fmt::join(lines, "\n")),
+            fmt::format(R"({{"prompt":{},"text":{},"fillers":[{}]}})", quote(prompt.sentences[0]),
+                        quote(text), fmt::join(lists, ","))};
+  }
+
+ private:
+  // Of the tokens that are picked, 80% become the mask, 10% any token, and 10% stay.
+  Example labelled(const Drawn& drawn) const override {
+    Example example = drawn.example;
+    if (!example.labels.empty()) return example;
+    const int32_t mask = mask_id();
+    example.labels.assign(example.tokens.size(), no_label);
+    for (size_t i = 0; i < example.tokens.size(); ++i) {
+      int32_t& token = example.tokens[i];
+      const uint64_t bits = drawn.choice(i);
+      if (to_unit(bits) >= deck().masked_lm.rate || is_special(token)) continue;
+      example.labels[i] = token;
+      const double fate = to_unit(draw(bits, 0));
+      if (fate < 0.9) token = fate < 0.8 ? mask : static_cast<int32_t>(draw(bits, 1) % vocabulary_);
+    }
+    return example;
+  }
+
+  int32_t mask_id() const {
+    if (deck().masked_lm.mask_id) return static_cast<int32_t>(*deck().masked_lm.mask_id);
+    if (setup().has_tokenizer) {
+      const std::optional<int32_t> own = tokenizer().find_token(TokenRole::mask);
+      return own ? *own : tokenizer().id_of(added_mask).value();
+    }
+    log::warn_once(fmt::format(
+        "there is no tokenizer, so id {} is taken for the mask; masked_lm.mask_id names another",
+        usual_specials_.back()));
+    return usual_specials_.back();
+  }
+
+  bool is_special(int32_t id) const {
+    return setup().has_tokenizer ? tokenizer().is_special(id)
+                                 : std::ranges::count(usual_specials_, id) > 0;
+  }
+
+  std::string spelling(int32_t id) const {
+    const std::string text = valid_utf8(tokenizer().decode({&id, 1}));
+    return text.size() > 1 && text.front() == ' ' ? text.substr(1) : text;
+  }
+
+  int64_t vocabulary_;
+  std::vector<int32_t> usual_specials_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_masked_lm(const TaskSetup& setup) {
+  return std::make_unique<MaskedLm>(setup);
+}
+
+void add_mask_token(const Deck& deck, Tokenizer& tokenizer) {
+  if (!deck.masked_lm.mask_id && !tokenizer.find_token(TokenRole::mask))
+    tokenizer.add_token(added_mask);
+}
+
+}  // namespace lockstep

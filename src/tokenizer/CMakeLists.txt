@@ -1,0 +1,1 @@
+lockstep_library(tokenizer PUBLIC lockstep_hub PRIVATE PkgConfig::utf8proc)

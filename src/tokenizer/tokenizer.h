@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "files/files.h"
+
+namespace lockstep {
+
+// As in transformers' bos_token and so on. bos and cls stand in for each other where a tokenizer
+// has only one of them, and so do eos and sep.
+enum class TokenRole : uint8_t { bos, eos, cls, sep, pad, mask, unk };
+
+// Text to ids and back. Its const members are safe to use from many threads at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // Adds no special tokens, but finds those that the text spells out. Invalid UTF-8 is an
+  // InputError.
+  virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+  // The tokens' bytes, end to end, to be shown after the text that came before them: they can
+  // start with a space and end inside a character. An id that the tokenizer lacks, as a model with
+  // a larger vocabulary can produce, gives nothing.
+  virtual std::string decode(std::span<const int32_t> ids) const = 0;
+  // A whole answer or reply: valid UTF-8, without special tokens or spaces at its ends.
+  virtual std::string readable(std::span<const int32_t> ids) const = 0;
+  // The last place where `text`, however it goes on, can be cut in two and encoded to the same ids
+  // as the whole; 0 if there is none.
+  virtual size_t last_safe_cut(std::string_view text) const = 0;
+
+  // One more than the largest id.
+  virtual int64_t vocabulary_size() const = 0;
+  // By its spelling in the vocabulary, like "[CLS]" or "<|im_end|>".
+  virtual std::optional<int32_t> id_of(std::string_view spelling) const = 0;
+  virtual std::optional<int32_t> find_token(TokenRole role) const = 0;
+  // Lacking it is an InputError that names the tokenizer and `needed_by`, like "task masked_lm".
+  virtual int32_t token(TokenRole role, std::string_view needed_by) const = 0;
+  std::optional<int32_t> end_token() const { return find_token(TokenRole::eos); }
+  // Whether it has a role or was added as special. Masking and readable() leave these alone.
+  virtual bool is_special(int32_t id) const = 0;
+  // Appends a special token to the vocabulary, unless it is there, and returns its id.
+  virtual int32_t add_token(const std::string& spelling) = 0;
+
+  // Its Jinja source, or empty: see text/chat_layout.h.
+  virtual const std::string& chat_template() const = 0;
+  // Equal for tokenizers that give the same ids, whichever files they came from.
+  virtual uint64_t digest() const = 0;
+  // Writes the files that transformers and load_tokenizer read, with the tokens that were added,
+  // into an existing folder.
+  virtual void save(const fs::path& folder) const = 0;
+};
+
+// `source` is "bytes" (256 bytes and an end token) or a local folder.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& source);
+// The source for a deck's model.tokenizer: "bytes", or a folder by way of find_model.
+std::string find_tokenizer(const std::string& name, const std::string& where);
+bool has_tokenizer(const fs::path& folder);
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+#include "tokenizer/vocabulary.h"
+
+#include <algorithm>
+#include <deque>
+
+namespace lockstep {
+
+Vocabulary::Vocabulary(std::vector<std::string> spellings)
+    : spellings_(std::move(spellings)), labels_(1, '\0') {
+  struct Token {
+    std::string_view spelling;
+    int32_t id;
+  };
+  std::vector<Token> tokens;
+  for (int32_t id = 0; id < std::ssize(spellings_); ++id) {
+    if (!spellings_[id].empty()) tokens.push_back({spellings_[id], id});
+  }
+  std::ranges::stable_sort(tokens, {}, &Token::spelling);
+
+  // A node stands for the sorted tokens that share its `depth` bytes.
+  struct Range {
+    size_t begin;
+    size_t end;
+    size_t depth;
+  };
+  for (std::deque<Range> waiting{{0, tokens.size(), 0}}; !waiting.empty(); waiting.pop_front()) {
+    auto [at, end, depth] = waiting.front();
+    Entry& node = nodes_.emplace_back(Entry{static_cast<Node>(labels_.size()), none});
+    for (; at < end && tokens[at].spelling.size() == depth; ++at) node.id = tokens[at].id;
+    while (at < end) {
+      const size_t begin = at;
+      labels_ += tokens[at].spelling[depth];
+      while (at < end && tokens[at].spelling[depth] == labels_.back()) ++at;
+      waiting.push_back({begin, at, depth + 1});
+    }
+  }
+  nodes_.push_back({static_cast<Node>(labels_.size()), none});
+}
+
+Vocabulary::Node Vocabulary::node_of(std::string_view text) const {
+  Node node = root;
+  for (size_t at = 0; node != none && at < text.size(); ++at) node = child(node, text[at]);
+  return node;
+}
+
+std::optional<int32_t> Vocabulary::find(std::string_view spelling) const {
+  const Node node = node_of(spelling);
+  if (node == none || nodes_[node].id == none) return std::nullopt;
+  return nodes_[node].id;
+}
+
+}  // namespace lockstep

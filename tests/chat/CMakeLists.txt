@@ -1,0 +1,1 @@
+lockstep_pytest(chat_layout test_layout.py)

@@ -1,0 +1,1 @@
+lockstep_pytest(checkpoints test_checkpoints.py)

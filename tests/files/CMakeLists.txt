@@ -1,0 +1,1 @@
+lockstep_test(files SOURCES files_test.cpp LINKS lockstep_files ZLIB::ZLIB)

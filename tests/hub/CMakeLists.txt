@@ -1,0 +1,1 @@
+lockstep_pytest(hub test_hub.py)

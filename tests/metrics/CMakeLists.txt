@@ -1,0 +1,1 @@
+lockstep_pytest(metrics test_metrics.py)

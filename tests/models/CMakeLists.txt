@@ -1,0 +1,1 @@
+lockstep_pytest(llama_config test_llama_config.py)

@@ -1,0 +1,1 @@
+lockstep_pytest(profile test_profile.py)

@@ -1,8 +1,0 @@
-lockstep_test(text SOURCES fuzz_test.cpp tokenizer_test.cpp LINKS lockstep_text)
-
-add_executable(text_probe probe.cpp)
-target_link_libraries(text_probe PRIVATE lockstep_text)
-target_compile_options(text_probe PRIVATE -O0)
-set_target_properties(text_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-
-lockstep_pytest(tokenize .)
