@@ -14,6 +14,6 @@ foreach(folder files deck formats hub tokenizer chat metrics comm job data model
   add_subdirectory(${folder})
 endforeach()
 # Whole jobs, through every folder.
-foreach(folder install parity failures)
+foreach(folder install parity failures released)
   add_subdirectory(${folder})
 endforeach()

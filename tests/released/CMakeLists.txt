@@ -1,0 +1,1 @@
+lockstep_pytest(released test_digests.py test_runs.py)
