@@ -41,7 +41,8 @@ struct AttentionProblem : kernels::Attention {
     records = static_cast<QueryRecord*>(workspace);
   }
 
-  // Blocks for tiles of `rows` queries of each head, or `rows` keys of each key head: see Place.
+  // Blocks for tiles of `rows` queries of each head, or `rows` keys of each key head: see
+  // TileCoord.
   int64_t query_blocks(int rows) const { return (q.rows / rows + query_offsets.rows) * heads(); }
   int64_t key_blocks(int rows) const { return (k.rows / rows + key_offsets.rows) * key_heads(); }
 
@@ -63,14 +64,14 @@ struct AttentionProblem : kernels::Attention {
   }
 };
 
-// A block's place: a tile of one head of one sequence. Queries and keys count from the sequence's
+// A block's work: a tile of one head of one sequence. Queries and keys count from the sequence's
 // start.
 //
 // Sequence s has the tiles from offset / rows + s on, which is enough for any length. So the grid
 // follows from the counts of rows and sequences alone: one long sequence among short ones costs no
 // empty blocks, and a graph serves batches of any lengths. The padding is a last sequence, which
 // lacks the other side.
-struct Place {
+struct TileCoord {
   int head;
   int first;  // of the tile's own rows
   int query_offset, queries;
@@ -79,17 +80,17 @@ struct Place {
 
   // Under a causal mask late queries and early keys have the most work, so they start first.
   // Tiles of one head are neighbours, which keeps what they stream in the L2 cache.
-  static __device__ Place of_queries(const AttentionProblem& p, unsigned block, int rows) {
+  static __device__ TileCoord of_queries(const AttentionProblem& p, unsigned block, int rows) {
     const Slot slot(p.query_offsets, p.q.rows, p.query_heads, block, rows);
-    Place place(p, slot, (slot.tiles - 1 - slot.tile) * rows);
-    if (slot.is_padding) place.queries = static_cast<int>(p.q.rows) - place.query_offset;
-    return place;
+    TileCoord coord(p, slot, (slot.tiles - 1 - slot.tile) * rows);
+    if (slot.is_padding) coord.queries = static_cast<int>(p.q.rows) - coord.query_offset;
+    return coord;
   }
-  static __device__ Place of_keys(const AttentionProblem& p, unsigned block, int rows) {
+  static __device__ TileCoord of_keys(const AttentionProblem& p, unsigned block, int rows) {
     const Slot slot(p.key_offsets, p.k.rows, p.query_heads / p.group, block, rows);
-    Place place(p, slot, slot.tile * rows);
-    if (slot.is_padding) place.keys = static_cast<int>(p.k.rows) - place.key_offset;
-    return place;
+    TileCoord coord(p, slot, slot.tile * rows);
+    if (slot.is_padding) coord.keys = static_cast<int>(p.k.rows) - coord.key_offset;
+    return coord;
   }
 
   __device__ int position(int query) const { return query + keys - queries; }
@@ -132,7 +133,7 @@ struct Place {
     }
   };
 
-  __device__ Place(const AttentionProblem& p, const Slot& slot, int first_row)
+  __device__ TileCoord(const AttentionProblem& p, const Slot& slot, int first_row)
       : head(slot.head), first(first_row) {
     const int next = slot.is_padding ? slot.sequence : slot.sequence + 1;
     query_offset = elements<int32_t>(p.query_offsets)[slot.sequence];
@@ -151,11 +152,11 @@ struct Place {
 template <int lanes>
 class BiasGradient {
  public:
-  __device__ BiasGradient(const AttentionProblem& p, const Place& place, int query)
-      : centre_(p.centre_of(p.grad_bias, place.query_row(query), place.head)),
+  __device__ BiasGradient(const AttentionProblem& p, const TileCoord& coord, int query)
+      : centre_(p.centre_of(p.grad_bias, coord.query_row(query), coord.head)),
         reach_(p.bias_reach),
-        position_(place.position(query)),
-        writes_(query < place.queries) {}
+        position_(coord.position(query)),
+        writes_(query < coord.queries) {}
 
   __device__ void add(int key, float gradient) {
     const int distance = key - position_;

@@ -21,11 +21,11 @@ template <class Products>
 __device__ __forceinline__ void query_gradients_in_tiles(const AttentionProblem& p) {
   Products& products = *dynamic_shared<Products>();
   const int part = static_cast<int>(blockIdx.x % parts_of(p));
-  const Place place = Place::of_queries(p, blockIdx.x / parts_of(p), side);
-  if (place.first >= place.queries) return;
-  const int key_head = place.head / p.group;
+  const TileCoord coord = TileCoord::of_queries(p, blockIdx.x / parts_of(p), side);
+  if (coord.first >= coord.queries) return;
+  const int key_head = coord.head / p.group;
   const auto own = [&](const Tensor& of) {
-    return query_rows(p, of, place, place.head, place.first);
+    return query_rows(p, of, coord, coord.head, coord.first);
   };
   const TileRows q = own(p.q), grad_out = own(p.grad_out);
 
@@ -37,29 +37,29 @@ __device__ __forceinline__ void query_gradients_in_tiles(const AttentionProblem&
     for (int col = score_column(0); col < q.size; col += patches_across) {
       delta += grad_out.at(patch_row(i), col) * own(p.out).at(patch_row(i), col);
     }
-    const int64_t row = place.query_row(place.first + patch_row(i));
-    records[i] = {p.log2_sum(row, place.head), reduce_lanes<Add, patches_across>(delta),
-                  p.dropout.stream(row, place.head)};
+    const int64_t row = coord.query_row(coord.first + patch_row(i));
+    records[i] = {p.log2_sum(row, coord.head), reduce_lanes<Add, patches_across>(delta),
+                  p.dropout.stream(row, coord.head)};
     if (part == 0 && score_column(0) == 0 && patch_row(i) < q.count) {
-      *p.record_of(row, place.head) = records[i];
+      *p.record_of(row, coord.head) = records[i];
     }
   }
 
   Part grad_q{};
-  for (int first = 0; first < place.keys_seen_by(place.first + side - 1); first += side) {
-    const TileRows k = key_rows(p, p.k, place, key_head, first);
+  for (int first = 0; first < coord.keys_seen_by(coord.first + side - 1); first += side) {
+    const TileRows k = key_rows(p, p.k, coord, key_head, first);
     const Patch dots = products.dot_rows(q, k);
-    Patch grads = products.dot_rows(grad_out, key_rows(p, p.v, place, key_head, first));
+    Patch grads = products.dot_rows(grad_out, key_rows(p, p.v, coord, key_head, first));
     for_each_in_patch([&](int i, int j) {
       const int key = first + score_column(j);
       const float score =
-          score_of(p, place, place.head, place.first + patch_row(i), key, dots[i][j]);
+          score_of(p, coord, coord.head, coord.first + patch_row(i), key, dots[i][j]);
       grads[i][j] = recompute(p, records[i], key, score, grads[i][j]).grad_score;
     });
     if (present(p.bias) && part == 0) {
 #pragma unroll
       for (int i = 0; i < patch_side; ++i) {
-        BiasGradient<patches_across> gradient(p, place, place.first + patch_row(i));
+        BiasGradient<patches_across> gradient(p, coord, coord.first + patch_row(i));
 #pragma unroll
         for (int j = 0; j < patch_side; ++j) gradient.add(first + score_column(j), grads[i][j]);
         gradient.finish();
@@ -75,25 +75,25 @@ template <class Products>
 __device__ __forceinline__ void key_gradients_in_tiles(const AttentionProblem& p) {
   Products& products = *dynamic_shared<Products>();
   const int part = static_cast<int>(blockIdx.x % parts_of(p));
-  const Place place = Place::of_keys(p, blockIdx.x / parts_of(p), side);
-  if (place.first >= place.keys) return;
+  const TileCoord coord = TileCoord::of_keys(p, blockIdx.x / parts_of(p), side);
+  if (coord.first >= coord.keys) return;
   const auto own = [&](const Tensor& of) {
-    return key_rows(p, of, place, place.head, place.first);
+    return key_rows(p, of, coord, coord.head, coord.first);
   };
   const TileRows k = own(p.k);
 
   Part grad_k{}, grad_v{};
-  for (int head = place.head * p.group; head < (place.head + 1) * p.group; ++head) {
-    for (int first = place.first_to_see(place.first); first < place.queries; first += side) {
-      const TileRows q = query_rows(p, p.q, place, head, first);
-      const TileRows grad_out = query_rows(p, p.grad_out, place, head, first);
+  for (int head = coord.head * p.group; head < (coord.head + 1) * p.group; ++head) {
+    for (int first = coord.first_to_see(coord.first); first < coord.queries; first += side) {
+      const TileRows q = query_rows(p, p.q, coord, head, first);
+      const TileRows grad_out = query_rows(p, p.grad_out, coord, head, first);
       Patch weights = products.dot_rows(k, q);
       Patch grads = products.dot_rows(own(p.v), grad_out);
       for_each_in_patch([&](int j, int i) {
-        const int query = first + score_column(j), key = place.first + patch_row(i);
-        const float score = score_of(p, place, head, query, key, weights[i][j]);
+        const int query = first + score_column(j), key = coord.first + patch_row(i);
+        const float score = score_of(p, coord, head, query, key, weights[i][j]);
         const Recomputed element =
-            recompute(p, *p.record_of(place.query_row(query), head), key, score, grads[i][j]);
+            recompute(p, *p.record_of(coord.query_row(query), head), key, score, grads[i][j]);
         weights[i][j] = element.weight;
         grads[i][j] = element.grad_score;
       });

@@ -6,13 +6,13 @@
 // keys, and each warp some of those. The other side streams through two buffers in shared memory.
 namespace lockstep::cuda::flash {
 
-// Calls `use` with the problem's Shape. For wgmma, staff(head size, has bias) gives its Staffing.
-template <Staffing staff(int, bool), class Use>
+// Calls `use` with the problem's Shape. For wgmma, staff(head size, has bias) gives its Occupancy.
+template <Occupancy staff(int, bool), class Use>
 void with_shape(const AttentionProblem& p, Instruction by, Use use) {
   const auto with_staff = [&]<class T, int size, bool biased>(Shape<T, size, biased> lone_warps) {
     if constexpr (suits_warpgroups(size, biased)) {
-      constexpr Staffing staffing = staff(size, biased);
-      using Grouped = Shape<T, size, biased, staffing.warpgroups, staffing.blocks_at_once>;
+      constexpr Occupancy occupancy = staff(size, biased);
+      using Grouped = Shape<T, size, biased, occupancy.warpgroups, occupancy.blocks_at_once>;
       if (by == Instruction::wgmma) return use(Grouped{});
     }
     use(lone_warps);
@@ -42,16 +42,16 @@ struct KeyStream {
   __device__ __forceinline__ Tile<S> values(int first) const {
     return keys(first).from_row(2 * rows);
   }
-  static __device__ __forceinline__ int end(const Place& place) {
-    return place.keys_seen_by(place.first + S::block_rows - 1);
+  static __device__ __forceinline__ int end(const TileCoord& coord) {
+    return coord.keys_seen_by(coord.first + S::block_rows - 1);
   }
-  __device__ __forceinline__ void start_loading(const AttentionProblem& p, const Place& place,
+  __device__ __forceinline__ void start_loading(const AttentionProblem& p, const TileCoord& coord,
                                                 int key_head, int first) const {
-    if (first >= end(place)) return;
+    if (first >= end(coord)) return;
     keys(first).template start_loading<rows>(
-        {p, p.k, key_head, place.key_offset, place.keys, first});
+        {p, p.k, key_head, coord.key_offset, coord.keys, first});
     values(first).template start_loading<rows>(
-        {p, p.v, key_head, place.key_offset, place.keys, first});
+        {p, p.v, key_head, coord.key_offset, coord.keys, first});
   }
 };
 
@@ -65,9 +65,9 @@ struct OwnRows {
                                               : of_warp;
 
   // A team skips the keys that none of its queries sees, and all if it has no queries.
-  __device__ __forceinline__ int keys_seen(const Place& place) const {
-    const int first = place.first + of_team;
-    return first < place.queries ? place.keys_seen_by(first + S::team_rows - 1) : 0;
+  __device__ __forceinline__ int keys_seen(const TileCoord& coord) const {
+    const int first = coord.first + of_team;
+    return first < coord.queries ? coord.keys_seen_by(first + S::team_rows - 1) : 0;
   }
 };
 
@@ -80,21 +80,21 @@ using OwnQueries = std::conditional_t<S::grouped, Tile<S>, Fragments<S, S::size>
 // is free inside the exponential. Only tiles on an edge pay for a mask.
 template <class S, int keys>
 __device__ __forceinline__ void add_bias_and_mask(Accumulator<S, keys>& dots,
-                                                  const AttentionProblem& p, const Place& place,
+                                                  const AttentionProblem& p, const TileCoord& coord,
                                                   int first_query, int first_key) {
   if constexpr (S::biased) {
     const float unscale = fast_reciprocal(p.scale);
     for_each_row<S>([&](int r) {
       const int query = first_query + row_of(r);
-      const float* centre = p.centre_of(p.bias, place.query_row(query), place.head);
-      const int distance = first_key - place.position(query);
+      const float* centre = p.centre_of(p.bias, coord.query_row(query), coord.head);
+      const int distance = first_key - coord.position(query);
       dots.in_row(
           r, [&](float& x, int j) { x += unscale * p.bias_at(centre, distance + column_of(j)); });
     });
   }
-  if (first_key + keys > place.keys_seen_by(first_query)) {
+  if (first_key + keys > coord.keys_seen_by(first_query)) {
     for_each_row<S>([&](int r) {
-      const int seen = place.keys_seen_by(first_query + row_of(r)) - first_key - column_of(0);
+      const int seen = coord.keys_seen_by(first_query + row_of(r)) - first_key - column_of(0);
       dots.in_row(r,
                   [&](float& x, int j) { x = column_of(j) - column_of(0) < seen ? x : -INFINITY; });
     });

@@ -15,26 +15,26 @@ constexpr int step_queries = S::warp_rows == 32 && S::size == 64 ? 16 : step_row
 template <class S>
 constexpr int stream_rows = S::size == 128 ? step_rows<S> : 64;
 
-constexpr Staffing staffing_for_queries(int head_size, bool biased) {
+constexpr Occupancy occupancy_for_queries(int head_size, bool biased) {
   if (head_size == 128) return {2, 1};
   return {1, biased ? 2 : 3};
 }
-constexpr Staffing staffing_for_keys(int head_size, bool /*biased*/) {
-  return head_size == 128 ? Staffing{2, 1} : Staffing{1, 2};
+constexpr Occupancy occupancy_for_keys(int head_size, bool /*biased*/) {
+  return head_size == 128 ? Occupancy{2, 1} : Occupancy{1, 2};
 }
 
 // Makes and stores the records of a thread's queries. A row's four threads share its dot product.
 // The loads come first and have no branch between them, so that they wait for memory together.
 template <class S>
 __device__ __forceinline__ void leave_records(QueryRecord (&records)[S::thread_rows],
-                                              const AttentionProblem& p, const Place& place,
+                                              const AttentionProblem& p, const TileCoord& coord,
                                               int first_query) {
   using Access = Packed<typename S::T>;
-  const auto row = [&](int r) { return place.query_row(first_query + row_of(r)); };
+  const auto row = [&](int r) { return coord.query_row(first_query + row_of(r)); };
   for_each_row<S>([&](int r) {
     const auto size = static_cast<int>(p.head_size);
-    const int64_t start = row(r) * p.out.cols + place.head * size;
-    records[r] = {p.log2_sum(row(r), place.head)};
+    const int64_t start = row(r) * p.out.cols + coord.head * size;
+    records[r] = {p.log2_sum(row(r), coord.head)};
 #pragma unroll
     for (int done = 0; done < S::size; done += row_lanes * 8) {
       const int col = done + lane_index() % row_lanes * 8;
@@ -48,43 +48,43 @@ __device__ __forceinline__ void leave_records(QueryRecord (&records)[S::thread_r
   });
   if (p.dropout.active()) {
     for_each_row<S>(
-        [&](int r) { records[r].dropout_stream = p.dropout.stream(row(r), place.head); });
+        [&](int r) { records[r].dropout_stream = p.dropout.stream(row(r), coord.head); });
   }
   for_each_row<S>([&](int r) {
     records[r].delta = reduce_lanes<Add, row_lanes>(records[r].delta);
-    if (column_of(0) != 0 || first_query + row_of(r) >= place.queries) return;
-    *p.record_of(row(r), place.head) = records[r];
+    if (column_of(0) != 0 || first_query + row_of(r) >= coord.queries) return;
+    *p.record_of(row(r), coord.head) = records[r];
   });
 }
 
 template <class S>
 __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
-  const Place place = Place::of_queries(p, blockIdx.x, S::block_rows);
-  if (place.first >= place.queries) return;
-  const int key_head = place.head / p.group;
+  const TileCoord coord = TileCoord::of_queries(p, blockIdx.x, S::block_rows);
+  if (coord.first >= coord.queries) return;
+  const int key_head = coord.head / p.group;
   const OwnRows<S> own;
-  const int first_query = place.first + own.of_warp;
-  const int keys_seen = own.keys_seen(place);
+  const int first_query = coord.first + own.of_warp;
+  const int keys_seen = own.keys_seen(coord);
   const float scale = p.scale * log2_e;
   const auto own_rows = [&](const Tensor& of, int first) {
-    return HeadRows<S>(p, of, place.head, place.query_offset, place.queries, first);
+    return HeadRows<S>(p, of, coord.head, coord.query_offset, coord.queries, first);
   };
 
   const Tile<S> queries{warpgroup::aligned_shared()};
   const KeyStream<S, stream_rows<S>> stream{queries.from_row(2 * S::block_rows)};
-  queries.template start_loading<S::block_rows>(own_rows(p.q, place.first));
+  queries.template start_loading<S::block_rows>(own_rows(p.q, coord.first));
   queries.from_row(S::block_rows)
-      .template start_loading<S::block_rows>(own_rows(p.grad_out, place.first));
-  stream.start_loading(p, place, key_head, 0);
+      .template start_loading<S::block_rows>(own_rows(p.grad_out, coord.first));
+  stream.start_loading(p, coord, key_head, 0);
   QueryRecord records[S::thread_rows];
-  leave_records<S>(records, p, place, first_query);
+  leave_records<S>(records, p, coord, first_query);
   finish_loading<S>();
 
   const OwnQueries<S> q(queries.from_row(own.of_team));
   const Tile<S> grad_out = queries.from_row(S::block_rows + own.of_team);
   Accumulator<S, S::size> grad_q{};
-  for (int loaded = 0; loaded < stream.end(place); loaded += stream_rows<S>) {
-    stream.start_loading(p, place, key_head, loaded + stream_rows<S>);
+  for (int loaded = 0; loaded < stream.end(coord); loaded += stream_rows<S>) {
+    stream.start_loading(p, coord, key_head, loaded + stream_rows<S>);
 #pragma unroll 1
     for (int first = loaded; first < lesser(loaded + stream_rows<S>, keys_seen);
          first += step_rows<S>) {
@@ -92,7 +92,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
       start_dot_rows(s, q, stream.keys(first));
       start_dot_rows(grads, grad_out, stream.values(first));
       finish<1>(s);
-      add_bias_and_mask(s, p, place, first_query, first);
+      add_bias_and_mask(s, p, coord, first_query, first);
       for_each_row<S>([&](int r) {
         s.in_row(r, [&](float& x, int) { x = fast_exp2(x * scale - records[r].log2_sum); });
       });
@@ -108,7 +108,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
       });
       if constexpr (S::biased) {
         for_each_row<S>([&](int r) {
-          BiasGradient<row_lanes> gradient(p, place, first_query + row_of(r));
+          BiasGradient<row_lanes> gradient(p, coord, first_query + row_of(r));
           grads.in_row(r, [&](float x, int j) { gradient.add(first + column_of(j), x); });
           gradient.finish();
         });
@@ -118,7 +118,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
     }
     finish_loading<S>();
   }
-  if (first_query >= place.queries) return;
+  if (first_query >= coord.queries) return;
   queries.from_row(own.of_warp)
       .store(
           grad_q, [&](int) { return p.scale; }, own_rows(p.grad_q, first_query));
@@ -140,15 +140,15 @@ struct QueryBuffer {
     return {q.from_row(row), grad_out.from_row(row), records + row};
   }
 
-  __device__ __forceinline__ void start_loading(const AttentionProblem& p, const Place& place,
+  __device__ __forceinline__ void start_loading(const AttentionProblem& p, const TileCoord& coord,
                                                 int head, int first) const {
-    q.template start_loading<rows>({p, p.q, head, place.query_offset, place.queries, first});
+    q.template start_loading<rows>({p, p.q, head, coord.query_offset, coord.queries, first});
     grad_out.template start_loading<rows>(
-        {p, p.grad_out, head, place.query_offset, place.queries, first});
+        {p, p.grad_out, head, coord.query_offset, coord.queries, first});
     if (thread_index() >= rows) return;
     const int query = first + thread_index();
-    copy_async(records + thread_index(), p.record_of(place.query_row(query), head),
-               query < place.queries);
+    copy_async(records + thread_index(), p.record_of(coord.query_row(query), head),
+               query < coord.queries);
   }
 };
 
@@ -177,30 +177,30 @@ struct OwnKeys {
   // The transpose of flash::add_bias_and_mask. Queries beyond the end need no mask: they, their
   // grad_out and their records are all zeros, and add nothing.
   __device__ __forceinline__ void add_bias_and_mask(Scores& dots, const AttentionProblem& p,
-                                                    const Place& place, int head,
+                                                    const TileCoord& coord, int head,
                                                     int first_query) const {
     if constexpr (S::biased) {
       const float unscale = fast_reciprocal(p.scale);
       for_each_column([&](int j) {
         const int query = first_query + column_of(j);
-        const float* centre = p.centre_of(p.bias, place.query_row(query), head);
+        const float* centre = p.centre_of(p.bias, coord.query_row(query), head);
         for_each_row<S>([&](int r) {
-          const float bias = p.bias_at(centre, key(r) - place.position(query));
-          dots(r, j) += query < place.queries ? unscale * bias : 0;
+          const float bias = p.bias_at(centre, key(r) - coord.position(query));
+          dots(r, j) += query < coord.queries ? unscale * bias : 0;
         });
       });
     }
-    if (first_query < place.first_to_see(first + S::warp_rows - 1)) {
+    if (first_query < coord.first_to_see(first + S::warp_rows - 1)) {
       for_each_row<S>([&](int r) {
         const int unseen =
-            key(r) < place.open_keys ? 0 : key(r) - place.position(first_query) - column_of(0);
+            key(r) < coord.open_keys ? 0 : key(r) - coord.position(first_query) - column_of(0);
         dots.in_row(
             r, [&](float& x, int j) { x = column_of(j) - column_of(0) < unseen ? -INFINITY : x; });
       });
     }
   }
 
-  __device__ __forceinline__ void step(const AttentionProblem& p, const Place& place,
+  __device__ __forceinline__ void step(const AttentionProblem& p, const TileCoord& coord,
                                        const QueryBuffer<S>& queries, int head, int first_query) {
     Scores s, grads;
     const float scale = p.scale * log2_e;
@@ -215,7 +215,7 @@ struct OwnKeys {
     if constexpr (S::grouped) {
       start_dot_rows(grads, v, queries.grad_out);
       finish<1>(s);
-      add_bias_and_mask(s, p, place, head, first_query);
+      add_bias_and_mask(s, p, coord, head, first_query);
       for_each_column([&](int j) {
         for_each_row<S>([&](int r) { weigh(r, j, queries.records[column_of(j)].log2_sum); });
       });
@@ -224,7 +224,7 @@ struct OwnKeys {
         for_each_row<S>([&](int r) { differentiate(r, j, queries.records[column_of(j)].delta); });
       });
     } else {
-      add_bias_and_mask(s, p, place, head, first_query);
+      add_bias_and_mask(s, p, coord, head, first_query);
       start_dot_rows(grads, v, queries.grad_out);
       for_each_column([&](int j) {
         const auto sum_and_delta = load_aligned<float2>(queries.records + column_of(j));
@@ -258,10 +258,10 @@ template <class S>
 __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
   constexpr int rows = QueryBuffer<S>::rows;
   constexpr RowOrder paired = RowOrder::paired;
-  const Place place = Place::of_keys(p, blockIdx.x, S::block_rows);
-  if (place.first >= place.keys) return;
+  const TileCoord coord = TileCoord::of_keys(p, blockIdx.x, S::block_rows);
+  if (coord.first >= coord.keys) return;
   const auto own_rows = [&](const Tensor& of, int first) {
-    return HeadRows<S>(p, of, place.head, place.key_offset, place.keys, first);
+    return HeadRows<S>(p, of, coord.head, coord.key_offset, coord.keys, first);
   };
 
   const Tile<S> keys{warpgroup::aligned_shared()};
@@ -269,36 +269,36 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
   const auto buffer = [&](int index) {
     return QueryBuffer<S>::at(values.from_row(S::block_rows).data, index);
   };
-  keys.template start_loading<S::block_rows, paired>(own_rows(p.k, place.first));
-  values.template start_loading<S::block_rows, paired>(own_rows(p.v, place.first));
+  keys.template start_loading<S::block_rows, paired>(own_rows(p.k, coord.first));
+  values.template start_loading<S::block_rows, paired>(own_rows(p.v, coord.first));
 
   // Streams each head of the group in turn, from the first query that sees one of the block's keys.
-  const int start = place.first_to_see(place.first);
-  const int end_head = (place.head + 1) * p.group;
-  int head = start < place.queries ? place.head * p.group : end_head;
-  if (head < end_head) buffer(0).start_loading(p, place, head, start);
+  const int start = coord.first_to_see(coord.first);
+  const int end_head = (coord.head + 1) * p.group;
+  int head = start < coord.queries ? coord.head * p.group : end_head;
+  if (head < end_head) buffer(0).start_loading(p, coord, head, start);
   finish_loading<S>();
 
   const OwnRows<S> skip;
-  OwnKeys<S> own(place.first + skip.of_warp, keys.from_row(skip.of_team),
+  OwnKeys<S> own(coord.first + skip.of_warp, keys.from_row(skip.of_team),
                  values.from_row(skip.of_team));
-  const int team_first = place.first + skip.of_team;
+  const int team_first = coord.first + skip.of_team;
   for (int loaded = start, current = 0; head < end_head; current ^= 1) {
-    const bool head_ends = loaded + rows >= place.queries;
+    const bool head_ends = loaded + rows >= coord.queries;
     const int next_head = head_ends ? head + 1 : head, next = head_ends ? start : loaded + rows;
-    if (next_head < end_head) buffer(current ^ 1).start_loading(p, place, next_head, next);
+    if (next_head < end_head) buffer(current ^ 1).start_loading(p, coord, next_head, next);
 #pragma unroll 1
-    for (int first = loaded; first < lesser(loaded + rows, place.queries);
+    for (int first = loaded; first < lesser(loaded + rows, coord.queries);
          first += step_queries<S>) {
-      if (team_first >= place.keys || first + step_queries<S> <= place.first_to_see(team_first))
+      if (team_first >= coord.keys || first + step_queries<S> <= coord.first_to_see(team_first))
         continue;
-      own.step(p, place, buffer(current).from_row(first - loaded), head, first);
+      own.step(p, coord, buffer(current).from_row(first - loaded), head, first);
     }
     finish_loading<S>();
     head = next_head;
     loaded = next;
   }
-  if (own.first >= place.keys) return;
+  if (own.first >= coord.keys) return;
   keys.from_row(skip.of_warp)
       .template store<paired>(
           own.grad_k, [&](int) { return p.scale; }, own_rows(p.grad_k, own.first));
@@ -324,14 +324,14 @@ __global__ void __launch_bounds__(S::threads, S::blocks_at_once)
 void run_flash(const Context& context, const kernels::AttentionBackward& backward, Instruction by) {
   const AttentionProblem p(backward, context.workspace);
   run(context, kernels::Zero{p.grad_bias});
-  with_shape<staffing_for_queries>(p, by, [&]<class S>(S) {
+  with_shape<occupancy_for_queries>(p, by, [&]<class S>(S) {
     constexpr int64_t bytes =
         bytes_of<S>(2 * S::block_rows + KeyStream<S, stream_rows<S>>::buffer_rows);
     static_assert(bytes <= S::most_shared_bytes);
     launch(context, query_gradients_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes},
            p);
   });
-  with_shape<staffing_for_keys>(p, by, [&]<class S>(S) {
+  with_shape<occupancy_for_keys>(p, by, [&]<class S>(S) {
     constexpr int64_t bytes = bytes_of<S>(2 * S::block_rows) + 2 * QueryBuffer<S>::bytes;
     static_assert(bytes <= S::most_shared_bytes);
     launch(context, key_gradients_flash<S>, {p.key_blocks(S::block_rows), S::threads, bytes}, p);

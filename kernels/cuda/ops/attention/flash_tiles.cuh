@@ -10,7 +10,7 @@ inline constexpr int row_lanes = 4;  // the threads that share a row of an accum
 
 // A block's warpgroups, and how many blocks are to share a multiprocessor, so that the exponentials
 // of one run beside the products of another. Without warpgroups, each warp multiplies by itself.
-struct Staffing {
+struct Occupancy {
   int warpgroups = 0;
   int blocks_at_once = 1;
 };

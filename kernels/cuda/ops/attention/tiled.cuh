@@ -113,21 +113,21 @@ __device__ __forceinline__ void store_part(const AttentionProblem& p, const Tile
 }
 
 __device__ inline TileRows query_rows(const AttentionProblem& p, const Tensor& of,
-                                      const Place& place, int head, int first) {
-  return {p, of, head, place.query_offset, place.queries, first};
+                                      const TileCoord& coord, int head, int first) {
+  return {p, of, head, coord.query_offset, coord.queries, first};
 }
-__device__ inline TileRows key_rows(const AttentionProblem& p, const Tensor& of, const Place& place,
-                                    int head, int first) {
-  return {p, of, head, place.key_offset, place.keys, first};
+__device__ inline TileRows key_rows(const AttentionProblem& p, const Tensor& of,
+                                    const TileCoord& coord, int head, int first) {
+  return {p, of, head, coord.key_offset, coord.keys, first};
 }
 
 // The softmax's input for the dot product of a query and a key.
-__device__ inline float score_of(const AttentionProblem& p, const Place& place, int head, int query,
-                                 int key, float dot) {
-  if (query >= place.queries || key >= place.keys_seen_by(query)) return -INFINITY;
+__device__ inline float score_of(const AttentionProblem& p, const TileCoord& coord, int head,
+                                 int query, int key, float dot) {
+  if (query >= coord.queries || key >= coord.keys_seen_by(query)) return -INFINITY;
   if (!present(p.bias)) return p.scale * dot;
-  const float* centre = p.centre_of(p.bias, place.query_row(query), head);
-  return p.scale * dot + p.bias_at(centre, key - place.position(query));
+  const float* centre = p.centre_of(p.bias, coord.query_row(query), head);
+  return p.scale * dot + p.bias_at(centre, key - coord.position(query));
 }
 
 }  // namespace lockstep::cuda::tiled
