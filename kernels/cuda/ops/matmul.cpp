@@ -267,7 +267,8 @@ std::vector<Matmul> MatmulPlans::one_size_for_each_algorithm(const Matmul& large
   const int64_t fewest = largest.transpose_a ? 64 : 1;
   std::vector<Matmul> all{largest};
   for (int64_t tokens = largest.a.rows - 1; counts_tokens(largest) && tokens >= fewest; --tokens) {
-    if (tokens < 64 || tokens % 64 == 0) all.push_back(with_tokens(largest, tokens));
+    const bool is_bucket = !largest.transpose_a && bucket_of(tokens) == tokens;
+    if (tokens < 64 || tokens % 64 == 0 || is_bucket) all.push_back(with_tokens(largest, tokens));
   }
   for (const Matmul& matmul : all) {
     const Algorithm* algorithm = state_->choose(matmul, Problem(matmul), choice);
