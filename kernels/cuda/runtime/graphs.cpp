@@ -33,6 +33,13 @@ Graphs::Mode Graphs::choose_mode() {
     graphs_.clear();  // CUDA keeps a graph that is still running
     captured_kernels_ = misses_ = 0;
   }
+  // Before CUDA 12.4 a graph could take 64 KB of the device's memory for each kernel.
+  size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+  if (free < least_free_bytes) {
+    captured_kernels_ = most_kernels;
+    return Mode::direct;
+  }
   // Relaxed, since collectives on other streams are polled meanwhile.
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "capturing a graph");
   return Mode::capturing;

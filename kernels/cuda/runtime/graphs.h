@@ -8,10 +8,10 @@
 
 namespace lockstep::cuda {
 
-// Captures stretches of kernels as CUDA graphs, which cost the host one call when they come back.
+// Captures runs of kernels as CUDA graphs, which cost the host one call when they come back.
 class Graphs {
  public:
-  // A graph shows no progress until it ends, so a long stretch is cut into several.
+  // A graph shows no progress until it ends, so a long run is cut into several.
   static constexpr int kernels_in_graph = 64;
 
   explicit Graphs(cudaStream_t stream) : stream_(stream) {}
@@ -32,6 +32,7 @@ class Graphs {
   // further ones go without a graph, until they are so many that the run must have changed.
   static constexpr int64_t most_kernels = 1 << 15;
   static constexpr int64_t most_misses = 1 << 14;
+  static constexpr size_t least_free_bytes = size_t{256} << 20;
 
   Mode choose_mode();
   void finish_graph();
