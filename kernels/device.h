@@ -78,8 +78,8 @@ class Device {
 
   // Only kernels come between the two calls, and the same ones whenever the key is the same. So a
   // device may replay what it has recorded, and pass over the calls of `run`.
-  virtual void begin_stretch(uint64_t /*key*/) {}
-  virtual void end_stretch() {}
+  virtual void begin_capture(uint64_t /*key*/) {}
+  virtual void end_capture() {}
 
   // Names the kernels between the two calls, for profilers.
   virtual void begin_range(const char* /*name*/) {}

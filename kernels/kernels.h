@@ -284,8 +284,8 @@ struct CrossEntropy {
   Tensor labels;  // int32 [rows, 1], in [0, classes) or padding_label
   int64_t classes = 0;
   Tensor losses;  // fp32 [rows, 1]
-  // Optional, fp32 [1, 1]: overwrites the logits with this times their gradient, and the padding
-  // with 0. It lies on the device so that a replayed kernel sees each step's own.
+  // Optional, fp32 [1, 1] or [rows, 1]: overwrites the logits with this times their gradient, and
+  // the padding with 0. It lies on the device so that a replayed kernel sees each step's own.
   Tensor grad_scale;
   Tensor hits;  // optional, like `losses`: 1 where the label is the first greatest logit, else 0
 };
@@ -295,7 +295,7 @@ struct BinaryCrossEntropy {
   Tensor logits;      // [rows, padded]: the first column counts
   Tensor labels;      // int32 [rows, 1]: 0, 1 or padding_label
   Tensor losses;      // fp32 [rows, 1]
-  Tensor grad_scale;  // as in CrossEntropy
+  Tensor grad_scale;  // as in CrossEntropy, but only [1, 1]
 };
 
 // total += the sum of scale * x, or of its squares.

@@ -9,7 +9,7 @@ if(LOCKSTEP_HAS_CUDA)
   add_subdirectory(cuda)
   add_subdirectory(machine_code)
 endif()
-foreach(folder files deck formats hub tokenizer chat metrics comm job data models plan optim tasks
+foreach(folder files deck formats hub tokenizer chat metrics comm job data models ops plan optim tasks
     checkpoint profile train report cli)
   add_subdirectory(${folder})
 endforeach()

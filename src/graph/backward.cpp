@@ -16,6 +16,7 @@ Backward::Backward(Graph& graph, const Nodes& forward) : graph_(graph) {
     }
     if (after_training) {
       for (const Value value : node.writes) after_training_.insert(value.id);
+      for (const Value value : node.updates) after_training_.insert(value.id);
     }
     if (node.projection) biases_[node.projection->y.id] = node.projection->bias;
     if (node.work) nodes_.push_back(node);
@@ -37,7 +38,8 @@ Nodes Backward::differentiate(Graph& graph, const Nodes& forward) {
 // A loss has no forward work.
 bool Backward::has_effect(const Node& node) const {
   const auto has_gradient = [&](Value output) { return gradients_.contains(output.id); };
-  return !node.work || std::ranges::any_of(node.writes, has_gradient);
+  return !node.work || std::ranges::any_of(node.writes, has_gradient) ||
+         std::ranges::any_of(node.updates, has_gradient);
 }
 
 Value Backward::of(Value output) const {

@@ -18,18 +18,30 @@ class Tracer final : public Frame {
   }
 
   Gradient gradient(Value parameter) override {
-    return {update(graph_.gradient_of(parameter)), false};
+    const Value value = graph_.gradient_of(parameter);
+    note(node_.results, value);
+    return {update(value), false};
   }
   void run(const kernels::Kernel& kernel) override { node_.kernels.push_back(kernel); }
-  void start(Collective /*collective*/, Value value) override { update(value); }
-  void wait(Value value) override { update(value); }
+  void start(Collective /*collective*/, Value value) override { wait(value); }
+  void wait(Value value) override {
+    note(node_.collectives, value);
+    update(value);
+  }
 
  private:
+  static void note(std::vector<Value>& list, Value value) {
+    if (value && std::ranges::find(list, value) == list.end()) list.push_back(value);
+  }
+
   Tensor tensor(Value value, Access access) override {
     if (!value) return {};
     const bool fresh = access == Access::write || access == Access::scratch;
-    std::vector<Value>& uses = fresh ? node_.writes : node_.reads;
-    if (std::ranges::find(uses, value) == uses.end()) uses.push_back(value);
+    note(fresh ? node_.writes : node_.reads, value);
+    if (access == Access::update) note(node_.updates, value);
+    if (access == Access::write && graph_[value].role == Role::activations) {
+      note(node_.results, value);
+    }
     return graph_.largest(value);
   }
 
@@ -109,6 +121,19 @@ Value Graph::input(const std::string& name, Rows rows) {
   return declare({name, DType::i32, rows, 1, Storage::input});
 }
 
+Value Graph::row_keys(Value x) {
+  const Extent rows = (*this)[x].rows.extent.value();
+  return input(keys_column(rows), rows);
+}
+
+Value Graph::total(const std::string& name, int64_t parts) {
+  if (totals_.contains(name)) return totals_[name];
+  all_totals_ = declare({"totals", DType::f64, 1, 0, Storage::lasting});
+  const int64_t first = (*this)[all_totals_].cols;
+  values_[all_totals_.id].cols += parts;
+  return totals_[name] = view(all_totals_, first, parts);
+}
+
 Value Graph::constant(const std::string& name, int64_t cols, std::vector<float> numbers) {
   const Value value =
       declare({name, DType::f32, std::ssize(numbers) / cols, cols, Storage::lasting});
@@ -116,11 +141,12 @@ Value Graph::constant(const std::string& name, int64_t cols, std::vector<float> 
   return value;
 }
 
-Value Graph::parameter(const std::string& name, std::vector<int64_t> shape, Init init,
-                       int64_t padded) {
+Value Graph::parameter(const std::string& module, ParameterKind kind, std::vector<int64_t> shape,
+                       Init init, int64_t padded) {
+  const std::string name = module + std::string(suffix_of(kind));
   if (named_.contains(name)) return find(name);
   const bool flat = shape.size() == 1;
-  Parameter parameter{name, std::move(shape), init, block_};
+  Parameter parameter{name, module, kind, std::move(shape), init, block_};
   const int64_t length = std::max(parameter.shape.front(), padded);
   const int64_t rows = flat ? 1 : length;
   const int64_t cols = flat ? length : parameter.count() / parameter.shape.front();
@@ -133,7 +159,8 @@ Value Graph::parameter(const std::string& name, std::vector<int64_t> shape, Init
 
 Value Graph::flat_parameter(const std::string& name, const std::vector<int64_t>& shape, Init init) {
   if (named_.contains(name)) return find(name);
-  const Value value = parameter(name, {Parameter{.shape = shape}.count()}, init);
+  const Value value =
+      parameter(name, ParameterKind::bare, {Parameter{.shape = shape}.count()}, init);
   parameters_.back().shape = shape;
   return value;
 }

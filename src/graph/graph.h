@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "graph/node.h"
-#include "graph/value.h"
+#include "graph/parameter.h"
 
 namespace lockstep {
 
 enum class Mode { training, evaluating, generating };
+
+inline std::string keys_column(Extent rows) { return std::string(rows.name) + ".keys"; }
 
 // The values of one run, and a recorder of the nodes that compute them. A model is recorded once
 // for each mode, and the recordings share whatever is declared by name.
@@ -47,12 +49,16 @@ class Graph {
   // These give the same value for the same name.
   Value declare(const ValueInfo& info);
   Value input(const std::string& name, Rows rows);  // one int32 a row
+  // Dropout's key for each of x's rows: the input that keys_column names.
+  Value row_keys(Value x);
+  // fp64 numbers that a step adds up. All lie side by side, so that the host reads them at once.
+  Value total(const std::string& name, int64_t parts = 1);
   Value constant(const std::string& name, int64_t cols, std::vector<float> numbers);
   // A vector is one row, and [a, b, c] is a matrix [a, b * c]. `padded`, if given, lengthens the
   // first dimension with zeros. Where it lies is left to the plan.
-  Value parameter(const std::string& name, std::vector<int64_t> shape, Init init,
-                  int64_t padded = 0);
-  // One row, whatever its shape in files.
+  Value parameter(const std::string& module, ParameterKind kind, std::vector<int64_t> shape,
+                  Init init, int64_t padded = 0);
+  // A bare one that is one row, whatever its shape in files.
   Value flat_parameter(const std::string& name, const std::vector<int64_t>& shape, Init init);
   // Matrices of one width, or vectors, end to end: so files keep q, k and v apart, and one GEMM
   // serves them. No other parameter of their kind may have been declared between them.
@@ -76,6 +82,8 @@ class Graph {
   // Absent unless it is a parameter that trains.
   Value gradient_of(Value value) const;
   const std::map<int, std::vector<float>>& constants() const { return constants_; }  // by id
+  const std::map<std::string, Value>& totals() const { return totals_; }
+  Value all_totals() const { return all_totals_; }
 
  private:
   Settings settings_;
@@ -85,6 +93,8 @@ class Graph {
   std::map<int, Value> gradients_;
   std::map<int, Value> wholes_;  // by their first parts, with which they are placed
   std::map<int, std::vector<float>> constants_;
+  std::map<std::string, Value> totals_;
+  Value all_totals_;
 
   Nodes recording_;
   Mode mode_ = Mode::evaluating;

@@ -37,9 +37,12 @@ struct Node {
   Derivative derivative;
   std::optional<Projection> projection;
 
-  // Traced from `work`. What is updated counts as read.
-  std::vector<Value> reads;
-  std::vector<Value> writes;
+  // Traced from `work`.
+  std::vector<Value> reads;        // what it needs the contents of
+  std::vector<Value> writes;       // what it fills afresh, scratch included
+  std::vector<Value> updates;      // those of `reads` that it changes in place
+  std::vector<Value> collectives;  // those of `updates` whose collective it starts or waits for
+  std::vector<Value> results;      // the activations and gradients that it computes
   std::vector<kernels::Kernel> kernels;  // at the largest sizes, without data
 
   // For people: "backward of block 7".

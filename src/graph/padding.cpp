@@ -8,8 +8,6 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t row_multiple = 64;
-constexpr Extent row_extents[] = {Extent::tokens, Extent::typed_tokens, Extent::targets,
-                                  Extent::queries};
 
 // Batches spread as the root of their size, and so do these steps: a run meets only a few sizes,
 // and the padding falls from a tenth at 1,024 rows to a hundredth at 65,536.
@@ -29,23 +27,22 @@ int64_t padded_boundaries(int64_t boundaries) {
 }  // namespace
 
 Sizes padded_capacity(Sizes capacity) {
-  for (const Extent rows : row_extents) capacity[rows] = round_up(capacity[rows], row_multiple);
+  for (auto& [extent, size] : capacity) {
+    if (extent.kind == Extent::Kind::rows) size = round_up(size, row_multiple);
+  }
   return capacity;
 }
 
 Sizes padded_sizes(const Sizes& sizes, const Sizes& capacity) {
-  using enum Extent;
+  using enum Extent::Kind;
   Sizes padded;
-  const auto set = [&](Extent extent, int64_t size) {
-    if (sizes[extent] > 0) padded[extent] = std::min(size, capacity[extent]);
-  };
-  for (const Extent rows : row_extents) set(rows, padded_rows(sizes[rows]));
-  for (const Extent ends : {boundaries, example_boundaries})
-    set(ends, padded_boundaries(sizes[ends]));
-  // These are only bounds.
-  for (const Extent bound : {longest, longest_query, longest_example}) set(bound, capacity[bound]);
-  set(both_streams, padded[tokens] + padded[queries]);
-  set(distances, round_up(sizes[distances], 2 * row_multiple));
+  for (const auto& [extent, size] : sizes) {
+    if (size == 0) continue;
+    const int64_t most = capacity[extent];
+    if (extent.kind == rows) padded[extent] = std::min(padded_rows(size), most);
+    if (extent.kind == offsets) padded[extent] = std::min(padded_boundaries(size), most);
+    if (extent.kind == bound) padded[extent] = most;
+  }
   return padded;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/value.h"
+#include "graph/extent.h"
 
 // On a GPU, a training micro-batch is padded to one of a few sizes, so that CUDA graphs replay and
 // the depth of a weight's gradient is a multiple of 64.

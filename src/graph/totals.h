@@ -1,22 +1,20 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "graph/graph.h"
 
 namespace lockstep {
 
-// The numbers that a step adds up on the device, side by side so that the host reads them at once.
-struct Totals {
-  double grad_squares[2];  // over all ranks, in two parts: see kernels::ExactSquares
-  double loss;             // on this rank
-  double hits;             // on this rank, when evaluating: labels that had the highest score
+// On the host, by the names given to Graph::total: the sum of each one's parts.
+using Totals = std::map<std::string, double>;
 
-  static constexpr const char* name = "totals";
-  static Value all_in(Graph& graph) {
-    return graph.declare({name, DType::f64, 1, 4, Storage::lasting});
-  }
-  static Value grad_squares_in(Graph& graph) { return graph.view(all_in(graph), 0, 2); }
-  static Value loss_in(Graph& graph) { return graph.view(all_in(graph), 2, 1); }
-  static Value hits_in(Graph& graph) { return graph.view(all_in(graph), 3, 1); }
-};
+// The two that every training step has. A task may add others.
+inline constexpr const char* loss_total = "loss";                  // on this rank
+inline constexpr const char* grad_squares_total = "grad_squares";  // over all ranks
+
+// In two parts: see kernels::ExactSquares.
+inline Value grad_squares_in(Graph& graph) { return graph.total(grad_squares_total, 2); }
 
 }  // namespace lockstep

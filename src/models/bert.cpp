@@ -8,7 +8,7 @@
 #include "models/bert_names.h"
 #include "models/encoder.h"
 #include "models/families.h"
-#include "nn/layers.h"
+#include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
@@ -50,28 +50,35 @@ class Bert final : public Encoder {
     return {{}, last > 103 ? std::vector{0, 100, 101, 102, 103} : std::vector{0, last}};
   }
 
-  Value states(Graph& g, const Text& text, const WantedRows& wanted) const override {
+  Value states(Graph& g, const Text& text, const ops::Selection& wanted) const override {
+    const nn::Attention attention = attention_of(text);
+    const nn::FeedForward feed_forward{
+        {{{"intermediate.dense", deviation_}}, {"output.dense", deviation_}},
+        inner_,
+        nonlinearity_};
+
     Value x = embeddings(g, names_.body + "embeddings", text);
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = fmt::format("{}encoder.layer.{}", names_.body, layer);
+      const auto add_and_norm = [&](const char* norm, Value branch) {
+        x = nn::add_and_norm(g, name + norm, x, branch, hidden_dropout_, epsilon_);
+      };
       g.in_block(layer, [&] {
-        Value mixed = attention(g, name + ".attention.self", x, text);
         // After the last attention no row depends on another, so only the wanted ones go on.
-        const Value row_keys = layer + 1 == layers_ ? wanted.row_keys : Value{};
-        if (row_keys) {
-          mixed = ops::select_rows(g, name + ".wanted_mixture", mixed, wanted.selection);
-          x = ops::select_rows(g, name + ".wanted_input", x, wanted.selection);
-        }
-        x = project_add_and_norm(g, name + ".attention.output", mixed, x, row_keys);
-        const Value wide = expand(g, name + ".intermediate.dense", x, inner_);
-        x = project_add_and_norm(g, name + ".output", wide, x, row_keys);
+        const bool last = layer + 1 == layers_;
+        const Value attended =
+            attention(g, name + ".attention", x, last ? wanted : ops::Selection{});
+        if (last) x = ops::select_rows(g, name + ".wanted_input", x, wanted);
+        add_and_norm(".attention.output.LayerNorm", attended);
+        add_and_norm(".output.LayerNorm", feed_forward(g, name, x));
       });
     }
     return x;
   }
 
   Head word_head(Graph& g, Value states) const override {
-    const Value active = expand(g, names_.head_dense, states, width_);
+    const Value dense = nn::linear(g, states, {{names_.head_dense, width_, deviation_}});
+    const Value active = ops::activation(g, names_.head_dense + ".act", nonlinearity_, dense);
     return {nn::layer_norm(g, names_.head_norm, active, epsilon_),
             nn::with_bias(g, names_.head, words(g))};
   }
@@ -103,32 +110,17 @@ class Bert final : public Encoder {
          {table(".position_embeddings", positions_), text.positions, is_roberta_ ? padding_ : -1},
          {table(".token_type_embeddings", types_), text.types}});
     const Value normed = nn::layer_norm(g, name + ".LayerNorm", sum, epsilon_);
-    return ops::drop(g, name + ".dropout", normed, {g, hidden_dropout_});
+    return ops::drop(g, name + ".dropout", normed, hidden_dropout_);
   }
 
-  Value attention(Graph& g, const std::string& name, Value x, const Text& text) const {
-    const Value qkv = nn::joined_linear(g, name + ".qkv", x,
-                                        {{name + ".query", width_, deviation_},
-                                         {name + ".key", width_, deviation_},
-                                         {name + ".value", width_, deviation_}},
-                                        true);
-    return ops::self_attention(g, name, qkv,
-                               {.boundaries = text.boundaries,
-                                .heads = heads_,
-                                .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
-                                .dropout = {g, attention_dropout_}});
-  }
-
-  Value expand(Graph& g, const std::string& name, Value x, int64_t outputs) const {
-    return ops::activation(g, name + ".act", nonlinearity_,
-                           nn::linear(g, name, x, outputs, {deviation_}));
-  }
-
-  Value project_add_and_norm(Graph& g, const std::string& name, Value x, Value residual,
-                             Value row_keys) const {
-    const Value branch = nn::linear(g, name + ".dense", x, width_, {deviation_});
-    return nn::add_and_norm(g, name + ".LayerNorm", residual, branch,
-                            {g, hidden_dropout_, row_keys}, epsilon_);
+  nn::Attention attention_of(const Text& text) const {
+    return {{{{"self.query", deviation_}, {"self.key", deviation_}, {"self.value", deviation_}},
+             {"output.dense", deviation_}},
+            {.boundaries = text.boundaries,
+             .heads = heads_,
+             .head_size = head_size_,
+             .scale = 1 / std::sqrt(static_cast<float>(head_size_))},
+            attention_dropout_};
   }
 
   BertNames names_;

@@ -4,12 +4,6 @@
 
 namespace lockstep {
 
-// The tokens whose final states are wanted.
-struct WantedRows {
-  ops::Selection selection;
-  Value row_keys;  // theirs, for dropout
-};
-
 // Each token sees its whole sequence, and has a type.
 class Encoder : public Model {
  public:
@@ -22,7 +16,7 @@ class Encoder : public Model {
   virtual Customs customs() const = 0;
 
   // [wanted rows, width]
-  virtual Value states(Graph& graph, const Text& text, const WantedRows& wanted) const = 0;
+  virtual Value states(Graph& graph, const Text& text, const ops::Selection& wanted) const = 0;
   // One score for each row.
   virtual Head scoring_head(Graph& graph, Value states) const = 0;
 };

@@ -4,11 +4,20 @@
 
 namespace lockstep {
 
-// What a decoder reads: a sequence for each example, end to end, in rows of Extent::queries.
+namespace extents {
+inline constexpr Extent answer_tokens{"answer_tokens"};
+inline constexpr Extent longest_answer{"longest_answer", Extent::Kind::bound};
+// A source is all the encoder's sequences that one answer sees.
+inline constexpr Extent source_boundaries{"source_boundaries", Extent::Kind::offsets};
+inline constexpr Extent longest_source{"longest_source", Extent::Kind::bound};
+// The encoder's tokens, though only the first generating run feeds them.
+inline constexpr Extent memory{"memory", Extent::Kind::cache};
+}  // namespace extents
+
+// What a decoder reads: a sequence for each example, end to end.
 struct Decoding {
   ops::Ids tokens;
   Value boundaries;
-  Value row_keys;           // for dropout
   Value source_boundaries;  // the encoder's rows that each sequence sees
   Value context_order;      // when generating; see ops::AttentionOptions
 };

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "models/families.h"
-#include "nn/layers.h"
+#include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
@@ -42,15 +42,16 @@ class Gpt2 final : public Decoder {
     const Value places = nn::embedding_table(g, "transformer.wpe", positions_, width_, deviation_);
     const Value embedded = ops::embed(
         g, "the embeddings", {{words, text.tokens}, {places, text.positions}, {words, text.types}});
+    const nn::FeedForward mlp{projections("c_fc"), inner_, nonlinearity_};
 
     nn::ResidualStream x(g, epsilon_);
     x.add(embedded, embedding_dropout_);
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = fmt::format("transformer.h.{}", layer);
+      const nn::Attention attention = attention_of(text, layer);
       g.in_block(layer, [&] {
-        x.add(attention(g, name + ".attn", x.layer_norm(name + ".ln_1"), text, layer),
-              residual_dropout_);
-        x.add(feed_forward(g, name + ".mlp", x.layer_norm(name + ".ln_2")), residual_dropout_);
+        x.add(attention(g, name + ".attn", x.layer_norm(name + ".ln_1")), residual_dropout_);
+        x.add(mlp(g, name + ".mlp", x.layer_norm(name + ".ln_2")), residual_dropout_);
       });
     }
     return x.layer_norm("transformer.ln_f");
@@ -85,28 +86,23 @@ class Gpt2 final : public Decoder {
     return nn::word_table(g, name, vocabulary_, width_, deviation_);
   }
 
-  Value attention(Graph& g, const std::string& name, Value x, const Text& text, int layer) const {
+  nn::Attention attention_of(const Text& text, int layer) const {
     float scale = scale_by_head_ ? 1 / std::sqrt(static_cast<float>(head_size_)) : 1;
     if (scale_by_layer_) scale /= static_cast<float>(layer + 1);
-    const Value qkv = nn::dense(g, name + ".c_attn", x, 3 * width_, deviation_);
-    const Value mixed = ops::self_attention(g, name, qkv,
-                                            {.boundaries = text.boundaries,
-                                             .heads = heads_,
-                                             .scale = scale,
-                                             .causal = true,
-                                             .dropout = {g, attention_dropout_}});
-    return nn::dense(g, name + ".c_proj", mixed, width_, residual_deviation());
+    return {projections("c_attn"),
+            {.boundaries = text.boundaries,
+             .heads = heads_,
+             .head_size = head_size_,
+             .scale = scale,
+             .causal = true},
+            attention_dropout_};
   }
 
-  Value feed_forward(Graph& g, const std::string& name, Value x) const {
-    const Value wide = nn::dense(g, name + ".c_fc", x, inner_, deviation_);
-    const Value active = ops::activation(g, name + ".act", nonlinearity_, wide);
-    return nn::dense(g, name + ".c_proj", active, width_, residual_deviation());
-  }
-
-  // So that the stream's variance does not grow with the depth.
-  float residual_deviation() const {
-    return deviation_ / std::sqrt(static_cast<float>(2 * layers_));
+  // The last starts smaller, so that the stream's variance does not grow with the depth.
+  nn::Projections projections(const char* first) const {
+    return {{{first, deviation_}},
+            {"c_proj", deviation_ / std::sqrt(static_cast<float>(2 * layers_))},
+            {.layout = ops::Linear::Layout::in_by_out}};
   }
 
   int64_t vocabulary_, positions_, width_, inner_, layers_, heads_, head_size_;

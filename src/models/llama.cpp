@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "models/families.h"
 #include "models/rotary.h"
-#include "nn/layers.h"
+#include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
@@ -47,15 +47,21 @@ class Llama final : public Decoder {
   Value states(Graph& g, const Text& text) const override {
     const Value words = word_table(g, "model.embed_tokens").table;
     const Value turns = ops::sinusoids(g, "model.rotary_emb", text.positions.ids, frequencies_);
+    const nn::Attention attention = attention_of(text, turns);
+    // SwiGLU: Shazeer, "GLU Variants Improve Transformer", 2020.
+    const nn::FeedForward mlp{{{{"gate_proj", deviation_}, {"up_proj", deviation_}},
+                               {"down_proj", deviation_},
+                               {.bias = mlp_bias_}},
+                              inner_,
+                              nonlinearity_};
 
     nn::ResidualStream x(g, epsilon_);
     x.add(ops::embed(g, "the embeddings", {{words, text.tokens, padding_id_}}), 0);
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = fmt::format("model.layers.{}", layer);
       g.in_block(layer, [&] {
-        x.add(attention(g, name + ".self_attn", x.rms_norm(name + ".input_layernorm"), text, turns),
-              0);
-        x.add(feed_forward(g, name + ".mlp", x.rms_norm(name + ".post_attention_layernorm")), 0);
+        x.add(attention(g, name + ".self_attn", x.rms_norm(name + ".input_layernorm")), 0);
+        x.add(mlp(g, name + ".mlp", x.rms_norm(name + ".post_attention_layernorm")), 0);
       });
     }
     return x.rms_norm("model.norm");
@@ -77,32 +83,21 @@ class Llama final : public Decoder {
   }
 
  private:
-  Value attention(Graph& g, const std::string& name, Value x, const Text& text, Value turns) const {
-    const Value qkv = nn::joined_linear(g, name + ".qkv", x,
-                                        {{name + ".q_proj", heads_ * head_size_, deviation_},
-                                         {name + ".k_proj", key_heads_ * head_size_, deviation_},
-                                         {name + ".v_proj", key_heads_ * head_size_, deviation_}},
-                                        qwen2_ || attention_bias_);
-    const Value mixed = ops::self_attention(
-        g, name, qkv,
-        {.boundaries = text.boundaries,
-         .heads = heads_,
-         .key_heads = key_heads_,
-         .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
-         .causal = true,
-         .rotation = qwen3_ ? nn::normed_rotation(g, name, turns, epsilon_) : ops::Rotation{turns},
-         .dropout = {g, dropout_}});
-    return nn::linear(g, name + ".o_proj", mixed, width_, {deviation_, attention_bias_});
-  }
-
-  // SwiGLU: Shazeer, "GLU Variants Improve Transformer", 2020.
-  Value feed_forward(Graph& g, const std::string& name, Value x) const {
-    const Value wide = nn::joined_linear(
-        g, name + ".gate_up", x,
-        {{name + ".gate_proj", inner_, deviation_}, {name + ".up_proj", inner_, deviation_}},
-        mlp_bias_);
-    const Value gated = ops::gated_activation(g, name + ".act_fn", nonlinearity_, wide);
-    return nn::linear(g, name + ".down_proj", gated, width_, {deviation_, mlp_bias_});
+  nn::Attention attention_of(const Text& text, Value turns) const {
+    return {
+        .projections = {{{"q_proj", deviation_}, {"k_proj", deviation_}, {"v_proj", deviation_}},
+                        {"o_proj", deviation_},
+                        {.bias = qwen2_ || attention_bias_},
+                        {.bias = attention_bias_}},
+        .options = {.boundaries = text.boundaries,
+                    .heads = heads_,
+                    .key_heads = key_heads_,
+                    .head_size = head_size_,
+                    .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
+                    .causal = true,
+                    .rotation = {.sinusoids = turns, .epsilon = qwen3_ ? epsilon_ : 0}},
+        .dropout = dropout_,
+        .normalises_heads = qwen3_};
   }
 
   ops::Classifier word_table(Graph& g, const std::string& name) const {

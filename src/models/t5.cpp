@@ -1,13 +1,13 @@
 // T5: Raffel et al., "Exploring the Limits of Transfer Learning with a Unified Text-to-Text
 // Transformer", 2020. Version 1.1 and Flan-T5 gate the feed-forward layer and untie the head.
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
 #include "models/encoder_decoder.h"
 #include "models/families.h"
 #include "nn/distance_bias.h"
-#include "nn/layers.h"
+#include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
@@ -17,6 +17,7 @@ constexpr ops::Magnitude large = ops::Magnitude::large;
 // All of a stack's layers share the first one's.
 constexpr const char* first_bias = ".block.0.layer.0.SelfAttention.relative_attention_bias";
 using Names = std::vector<std::string>;
+using Modules = std::vector<nn::Projections::Module>;
 
 class T5 final : public EncoderDecoder {
  public:
@@ -76,68 +77,52 @@ class T5 final : public EncoderDecoder {
   // The decoder is an encoder that is causal, and also attends to `encoded`.
   Value stack(Graph& g, const std::string& name, const Decoding& in, Value encoded) const {
     const bool decodes = static_cast<bool>(encoded);
-    // Scores are not divided by the root of the head size: the queries start smaller instead.
-    const ops::AttentionOptions cross{in.boundaries,
-                                      decodes ? Extent::longest_query : Extent::longest, heads_};
-    ops::AttentionOptions self = cross;
-    self.causal = decodes;
-    self.context_order = in.context_order;
-    self.bias = nn::distance_bias(g, name + first_bias, {buckets_, farthest_, decodes}, heads_,
-                                  deviation(width_));
+    const nn::Attention cross =
+        attention_of(in, decodes ? extents::longest_answer : extents::longest);
+    nn::Attention self = cross;
+    self.options.causal = decodes;
+    self.options.context_order = in.context_order;
+    self.options.bias = nn::distance_bias(g, name + first_bias, {buckets_, farthest_, decodes},
+                                          heads_, deviation(width_));
+    const ops::Memory source{encoded, in.source_boundaries, extents::longest_source};
+    const nn::FeedForward dense = feed_forward();
 
-    nn::ResidualStream x(g, epsilon_, large, in.row_keys);
+    nn::ResidualStream x(g, epsilon_, large);
     x.add(ops::embed(g, name + ".embed_tokens", {{words(g, "shared").table, in.tokens}}), dropout_);
     for (int block = 0; block < (decodes ? decoder_layers_ : layers_); ++block) {
       const auto layer = [&](int i) { return fmt::format("{}.block.{}.layer.{}", name, block, i); };
+      const auto norm = [&](int i) { return x.rms_norm(layer(i) + ".layer_norm"); };
       g.in_block(block + static_cast<int>(decodes ? layers_ : 0), [&] {
-        x.add(self_attention(g, layer(0), x, self), dropout_);
-        if (decodes) x.add(cross_attention(g, layer(1), x, encoded, in, cross), dropout_);
-        x.add(feed_forward(g, layer(decodes ? 2 : 1), x), dropout_);
+        x.add(self(g, layer(0) + ".SelfAttention", norm(0)), dropout_);
+        if (decodes) {
+          x.add(cross.across(g, layer(1) + ".EncDecAttention", norm(1), source, extents::memory),
+                dropout_);
+        }
+        const int last = decodes ? 2 : 1;
+        x.add(dense(g, layer(last) + ".DenseReluDense", norm(last)), dropout_);
       });
     }
-    return ops::drop(g, name, x.rms_norm(name + ".final_layer_norm"), x.dropout(dropout_));
+    return ops::drop(g, name, x.rms_norm(name + ".final_layer_norm"), dropout_);
   }
 
-  Value self_attention(Graph& g, const std::string& layer, nn::ResidualStream& x,
-                       ops::AttentionOptions options) const {
-    const std::string name = layer + ".SelfAttention";
-    const Value qkv = project(g, name, x.rms_norm(layer + ".layer_norm"), {"q", "k", "v"});
-    options.dropout = x.dropout(dropout_);
-    return narrow(g, name + ".o", ops::self_attention(g, name, qkv, options));
+  // Scores are not divided by the root of the head size: the queries start smaller instead.
+  nn::Attention attention_of(const Decoding& in, Extent longest) const {
+    const float usual = deviation(width_);
+    return {
+        projections({{"q", deviation(width_ * head_size_)}, {"k", usual}, {"v", usual}},
+                    {"o", deviation(heads_ * head_size_)}),
+        {.boundaries = in.boundaries, .longest = longest, .heads = heads_, .head_size = head_size_},
+        dropout_};
   }
 
-  Value cross_attention(Graph& g, const std::string& layer, nn::ResidualStream& x, Value encoded,
-                        const Decoding& in, ops::AttentionOptions options) const {
-    const std::string name = layer + ".EncDecAttention";
-    const Value q = project(g, name, x.rms_norm(layer + ".layer_norm"), {"q"});
-    const Value kv = project(g, name, encoded, {"k", "v"});
-    const ops::Memory memory{ops::remember(g, name + ".memory", kv, Extent::memory),
-                             in.source_boundaries, Extent::longest_example};
-    options.dropout = x.dropout(dropout_);
-    return narrow(g, name + ".o", ops::cross_attention(g, name, q, memory, options));
+  nn::FeedForward feed_forward() const {
+    const float usual = deviation(width_);
+    const Modules in = gated_ ? Modules{{"wi_0", usual}, {"wi_1", usual}} : Modules{{"wi", usual}};
+    return {projections(in, {"wo", deviation(inner_)}), inner_, nonlinearity_, dropout_};
   }
 
-  Value feed_forward(Graph& g, const std::string& layer, nn::ResidualStream& x) const {
-    const std::string name = layer + ".DenseReluDense";
-    const Value normed = x.rms_norm(layer + ".layer_norm");
-    const Value wide = project(g, name, normed, gated_ ? Names{"wi_0", "wi_1"} : Names{"wi"});
-    const Value active = (gated_ ? ops::gated_activation : ops::activation)(
-        g, name + ".act", nonlinearity_, wide, x.dropout(dropout_));
-    return narrow(g, name + ".wo", active);
-  }
-
-  Value project(Graph& g, const std::string& name, Value x, const Names& layers) const {
-    std::vector<nn::LinearPart> parts;
-    for (const std::string& layer : layers) {
-      parts.push_back({fmt::format("{}.{}", name, layer),
-                       layer.starts_with("wi") ? inner_ : heads_ * head_size_,
-                       deviation(layer == "q" ? width_ * head_size_ : width_)});
-    }
-    return nn::joined_linear(g, fmt::format("{}.{}", name, fmt::join(layers, "+")), x, parts,
-                             false);
-  }
-  Value narrow(Graph& g, const std::string& name, Value x) const {
-    return nn::linear(g, name, x, width_, {deviation(g[x].cols), false, {}, large});
+  static nn::Projections projections(const Modules& in, nn::Projections::Module out) {
+    return {in, out, {.bias = false}, {.bias = false, .result = large}};
   }
   ops::Classifier words(Graph& g, const std::string& name) const {
     return nn::word_table(g, name, vocabulary_, width_, factor_);

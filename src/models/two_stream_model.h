@@ -13,11 +13,6 @@ struct Streams {
   ops::Selection queries;
   ops::StreamLayout layout;
   Value distances;
-
-  // For dropout.
-  Value row_keys;
-  Value query_keys;
-  Value distance_keys;
 };
 
 // A query predicts the token at its own position, which it does not see.

@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "models/families.h"
 #include "models/two_stream_model.h"
-#include "nn/layers.h"
+#include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
@@ -40,11 +40,14 @@ class XlNet final : public TwoStreamModel {
 
   Value states(Graph& g, const Streams& in) const override {
     const Value words = word_table(g, "transformer.word_embedding").table;
-    const Value mask = g.parameter("transformer.mask_emb", {1, 1, width_}, {0, deviation_});
+    const Value mask =
+        g.parameter("transformer.mask_emb", ParameterKind::bare, {1, 1, width_}, {0, deviation_});
     Value x = ops::embed(g, "the embeddings", {{words, in.tokens}, {mask, in.masks}});
-    x = ops::drop(g, "transformer.dropout", x, {g, dropout_, in.row_keys});
+    x = ops::drop(g, "transformer.dropout", x, dropout_);
     Value r = ops::sinusoids(g, "the distances", in.distances, frequencies(), g.settings().dtype);
-    r = ops::drop(g, "the distances' dropout", r, {g, dropout_, in.distance_keys});
+    r = ops::drop(g, "the distances' dropout", r, dropout_);
+    const nn::FeedForward feed_forward{
+        {{{"layer_1", deviation_}}, {"layer_2", deviation_}}, inner_, nonlinearity_, dropout_};
 
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = fmt::format("transformer.layer.{}", layer);
@@ -53,16 +56,14 @@ class XlNet final : public TwoStreamModel {
         // Nothing would read the content that leaves the last layer.
         const bool last = layer == layers_ - 1;
         if (last) x = ops::select_rows(g, name + ".queries", x, in.queries);
-        const Value keys = last ? in.query_keys : in.row_keys;
 
-        const Value mixed = attention(g, name + ".rel_attn", x, content, r, in.layout, keys);
-        x = nn::add_and_norm(g, name + ".rel_attn.layer_norm", x, mixed, {g, dropout_, keys},
-                             epsilon_);
-        const Value fed = feed_forward(g, name + ".ff", x, keys);
-        x = nn::add_and_norm(g, name + ".ff.layer_norm", x, fed, {g, dropout_, keys}, epsilon_);
+        const Value mixed = attention(g, name + ".rel_attn", x, content, r, in.layout);
+        x = nn::add_and_norm(g, name + ".rel_attn.layer_norm", x, mixed, dropout_, epsilon_);
+        const Value fed = feed_forward(g, name + ".ff", x);
+        x = nn::add_and_norm(g, name + ".ff.layer_norm", x, fed, dropout_, epsilon_);
       });
     }
-    return ops::drop(g, "the last dropout", x, {g, dropout_, in.query_keys});
+    return ops::drop(g, "the last dropout", x, dropout_);
   }
 
   Head word_head(Graph& g, Value states) const override {
@@ -96,22 +97,23 @@ class XlNet final : public TwoStreamModel {
 
   // score(i, j) = (q_i + r_w) . k_j + (q_i + r_r) . R(i - j) W_r + (q_i + r_s) . s(i, j)
   Value attention(Graph& g, const std::string& name, Value x, Value content, Value r,
-                  const ops::StreamLayout& layout, Value row_keys) const {
+                  const ops::StreamLayout& layout) const {
     using enum ops::Linear::Layout;
     const auto project = [&](const char* part, Value input, ops::Linear::Layout order = in_by_out) {
-      const Value weight = g.parameter(name + part, {width_, heads_, head_size_}, {0, deviation_});
+      const Value weight = g.parameter(name + part, ParameterKind::bare,
+                                       {width_, heads_, head_size_}, {0, deviation_});
       return ops::linear(g, name + part, input, {.weight = weight, .layout = order});
     };
     const auto of_content = [&](const char* part) {
-      return ops::remember(g, name + part + ".cache", project(part, content), Extent::context);
+      return ops::remember(g, name + part + ".cache", project(part, content), extents::context);
     };
     const Value q = project(".q", x);
     const auto q_plus = [&](const char* part) {
       const Value bias = g.flat_parameter(name + part, {heads_, head_size_}, {0, deviation_});
       return ops::add_bias(g, name + part, q, bias);
     };
-    const Value segments =
-        g.parameter(name + ".seg_embed", {2, heads_, head_size_}, {0, deviation_});
+    const Value segments = g.parameter(name + ".seg_embed", ParameterKind::bare,
+                                       {2, heads_, head_size_}, {0, deviation_});
 
     const Value mixed =
         ops::two_stream_attention(g, name,
@@ -122,15 +124,8 @@ class XlNet final : public TwoStreamModel {
                                    .values = of_content(".v"),
                                    .heads = heads_,
                                    .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
-                                   .dropout = {g, dropout_, row_keys}});
+                                   .dropout = {g, dropout_, x}});
     return project(".o", mixed, out_by_in);
-  }
-
-  Value feed_forward(Graph& g, const std::string& name, Value x, Value row_keys) const {
-    const Value wide = nn::linear(g, name + ".layer_1", x, inner_, {deviation_});
-    const Value active =
-        ops::activation(g, name + ".activation", nonlinearity_, wide, {g, dropout_, row_keys});
-    return nn::linear(g, name + ".layer_2", active, width_, {deviation_});
   }
 
   int64_t vocabulary_, width_, inner_, layers_, heads_, head_size_;

@@ -1,3 +1,4 @@
+#include "core/error.h"
 #include "graph/backward.h"
 #include "ops/ops.h"
 
@@ -32,7 +33,7 @@ class Attend {
     y_ = graph.activation(name, rows, in.q.cols);
     log_sum_exp_ = graph.add_value({name + ".lse", DType::f32, rows, options.heads});
     if (!options.bias) return;
-    bias_is_shared_ = graph[options.bias].rows.in(Sizes{}) == 1;  // whatever the micro-batch
+    bias_is_shared_ = !graph[options.bias].rows.extent;
     bias_terms_ =
         graph.add_value({name + ".bias.grad", DType::f32, rows, graph[options.bias].cols});
   }
@@ -65,7 +66,7 @@ class Attend {
             .key_offsets = f.read(key_boundaries_),
             .longest_query = f.size(options_.longest),
             .longest_key = f.size(longest_key_),
-            .head_size = in_.q.cols / options_.heads,
+            .head_size = options_.head_size,
             .scale = options_.scale,
             .causal = options_.causal,
             .prefix = f.read(options_.prefix),
@@ -129,6 +130,12 @@ class Rotate {
   Rotation rotation_;
 };
 
+void require_heads(const ValueInfo& x, int64_t heads, int64_t head_size) {
+  if (x.cols == heads * head_size) return;
+  throw RunError("{} has {} columns, which are not {} heads of {}", x.name, x.cols, heads,
+                 head_size);
+}
+
 // Puts the rows at the end of what is known.
 void append(Frame& f, const Tensor& rows, const Tensor& known) {
   f.run(kernels::Copy{rows, known.slice_rows(known.rows - rows.rows, rows.rows)});
@@ -138,10 +145,9 @@ void append(Frame& f, const Tensor& rows, const Tensor& known) {
 
 Value self_attention(Graph& graph, const std::string& name, Value qkv,
                      const AttentionOptions& options) {
-  const int64_t key_heads = options.key_heads > 0 ? options.key_heads : options.heads;
-  const int64_t head_size = graph[qkv].cols / (options.heads + 2 * key_heads);
-  const Part q{qkv, 0, options.heads * head_size};
-  const Part k{qkv, q.cols, key_heads * head_size};
+  require_heads(graph[qkv], options.heads + 2 * options.key_heads, options.head_size);
+  const Part q{qkv, 0, options.heads * options.head_size};
+  const Part k{qkv, q.cols, options.key_heads * options.head_size};
   const Part v{qkv, q.cols + k.cols, k.cols};
   const Rotate rotate(graph, name, {qkv, 0, q.cols + k.cols}, options);
 
@@ -150,12 +156,12 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv,
   Value key_boundaries = options.boundaries;
   if (graph.mode() == Mode::generating && options.causal) {  // else old keys would change
     const DType dtype = graph[qkv].dtype;
-    cache = graph.declare({name + ".cache", dtype, Extent::context, 2 * k.cols, Storage::lasting});
+    cache = graph.declare({name + ".cache", dtype, extents::context, 2 * k.cols, Storage::lasting});
     if (options.context_order) sorted = graph.like(cache, name + ".sorted");
     key_boundaries = graph.input("context_boundaries", graph[options.boundaries].rows);
   }
   const Attend attend(graph, name, {q.in(rotate.result()), k.in(rotate.result()), v},
-                      key_boundaries, cache ? Extent::context : options.longest, options);
+                      key_boundaries, cache ? extents::context : options.longest, options);
 
   const auto forward = [=](Frame& f) {
     rotate.forward(f);
@@ -187,6 +193,8 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv,
 Value cross_attention(Graph& graph, const std::string& name, Value queries, const Memory& memory,
                       const AttentionOptions& options) {
   const Value kv = memory.keys_and_values;
+  require_heads(graph[queries], options.heads, options.head_size);
+  require_heads(graph[kv], 2 * options.key_heads, options.head_size);
   const int64_t width = graph[kv].cols / 2;
   const Operands in{{queries, 0, graph[queries].cols}, {kv, 0, width}, {kv, width, width}};
   const Attend attend(graph, name, in, memory.boundaries, memory.longest, options);
@@ -202,9 +210,8 @@ Value cross_attention(Graph& graph, const std::string& name, Value queries, cons
   return attend.result();
 }
 
-Value remember(Graph& graph, const std::string& name, Value x, Extent known) {
-  // An evaluation keeps an encoder's rows too, so that answers can be generated right after it.
-  const bool for_answers = graph.mode() == Mode::evaluating && known == Extent::memory;
+Value remember(Graph& graph, const std::string& name, Value x, Extent known, bool from_evaluation) {
+  const bool for_answers = from_evaluation && graph.mode() == Mode::evaluating;
   if (graph.mode() != Mode::generating && !for_answers) return x;
   const Value all = graph.declare({name, graph[x].dtype, known, graph[x].cols, Storage::lasting});
   graph.add(name, [=](Frame& f) { append(f, f.read(x), f.update(all)); });

@@ -19,8 +19,8 @@ kernels::Matmul scores(const Tensor& x, const Tensor& table, const Tensor& bias,
   return {.a = x, .b = table, .bias = bias, .out = out, .transpose_b = true, .scale = scale};
 }
 
-// Adds the node of a loss. Full logits never exist: each chunk's are made, scored, overwritten with
-// their gradient and carried back through the table before the next chunk's are made.
+// Full logits never exist: each chunk's are made, scored, overwritten with their gradient and
+// carried back through the table before the next chunk's are made.
 class ChunkedLoss {
  public:
   // One chunk's part of the work.
@@ -28,43 +28,13 @@ class ChunkedLoss {
     int64_t first;
     Tensor logits;
     Tensor losses;
-    Tensor grad_scale;  // absent unless training
+    Tensor grad_scale;  // absent going forward
 
     Tensor of(const Tensor& all_rows) const { return all_rows.slice_rows(first, logits.rows); }
   };
   using Score = std::function<void(Frame&, const Chunk&)>;
 
-  static void add(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
-                  Value total, Score score) {
-    const ChunkedLoss loss(graph, x, classifier, total, std::move(score));
-    if (graph.mode() != Mode::training) return graph.add(name, loss);
-    const Value grad_scale =
-        graph.declare({Moment::grad_scale_input, DType::f32, 1, 1, Storage::input});
-    graph.add(name, {}, [=](Backward& backward) {
-      ChunkedLoss with_gradients = loss;
-      with_gradients.grad_scale_ = grad_scale;
-      with_gradients.dx_ = backward.to(x);
-      backward.add(with_gradients);
-    });
-  }
-
-  void operator()(Frame& f) const {
-    const int64_t rows = f.read(x_).rows;
-    const int64_t chunk_rows = f.scratch(logits_).rows;
-    // At least once, since the table's gradient must be written even if there are no rows.
-    for (int64_t first = 0; first == 0 || first < rows; first += chunk_rows) {
-      const int64_t count = std::min(chunk_rows, rows - first);
-      const Chunk chunk{first, f.scratch(logits_).slice_rows(0, count),
-                        f.scratch(losses_).slice_rows(first, count), f.read(grad_scale_)};
-      f.run(scores(chunk.of(f.read(x_)), f.read(classifier_.table), f.read(classifier_.bias),
-                   classifier_.scale, chunk.logits));
-      score_(f, chunk);
-      if (grad_scale_) carry_back(f, chunk);
-    }
-    f.run(kernels::Sum{.x = f.write(losses_), .total = f.update(total_)});
-  }
-
- private:
+  // Without a `total`, the rows' losses are the result.
   ChunkedLoss(Graph& graph, Value x, const Classifier& classifier, Value total, Score score)
       : x_(x), classifier_(classifier), total_(total), score_(std::move(score)) {
     const Tensor table = graph.largest(classifier.table);
@@ -74,6 +44,43 @@ class ChunkedLoss {
     losses_ = graph.add_value({"losses", DType::f32, graph[x].rows, 1});
   }
 
+  Value losses() const { return losses_; }
+
+  // In training, one pass gives the total and the gradients.
+  void add_summed(Graph& graph, const std::string& name) const {
+    if (graph.mode() != Mode::training) return graph.add(name, *this);
+    const Value grad_scale =
+        graph.declare({Moment::grad_scale_input, DType::f32, 1, 1, Storage::input});
+    graph.add(name, {}, [*this, grad_scale](Backward& b) { add_derivative(b, grad_scale); });
+  }
+
+  // `grad_scale` has one number, or without a total one for each row.
+  void add_derivative(Backward& backward, Value grad_scale) const {
+    ChunkedLoss with_gradients = *this;
+    with_gradients.grad_scale_ = grad_scale;
+    with_gradients.dx_ = backward.to(x_);
+    backward.add(with_gradients);
+  }
+
+  void operator()(Frame& f) const {
+    const int64_t rows = f.read(x_).rows;
+    const int64_t chunk_rows = f.scratch(logits_).rows;
+    const Tensor losses = f.write(losses_);
+    // At least once, since the table's gradient must be written even if there are no rows.
+    for (int64_t first = 0; first == 0 || first < rows; first += chunk_rows) {
+      const int64_t count = std::min(chunk_rows, rows - first);
+      Chunk chunk{first, f.scratch(logits_).slice_rows(0, count), losses.slice_rows(first, count),
+                  f.read(grad_scale_)};
+      if (grad_scale_ && !total_) chunk.grad_scale = chunk.of(chunk.grad_scale);
+      f.run(scores(chunk.of(f.read(x_)), f.read(classifier_.table), f.read(classifier_.bias),
+                   classifier_.scale, chunk.logits));
+      score_(f, chunk);
+      if (grad_scale_) carry_back(f, chunk);
+    }
+    if (total_) f.run(kernels::Sum{.x = losses, .total = f.update(total_)});
+  }
+
+ private:
   void carry_back(Frame& f, const Chunk& chunk) const {
     if (dx_) {
       f.run(kernels::Matmul{.a = chunk.logits,
@@ -104,10 +111,8 @@ class ChunkedLoss {
   Value dx_;
 };
 
-}  // namespace
-
-void cross_entropy(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
-                   Value labels, Value total, Value hits) {
+ChunkedLoss softmax_loss(Graph& graph, Value x, const Classifier& classifier, Value labels,
+                         Value total, Value hits) {
   const Value row_hits = hits ? graph.add_value({"hits", DType::f32, graph[x].rows, 1}) : Value{};
   const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
     const Tensor chunk_hits = hits ? chunk.of(f.scratch(row_hits)) : Tensor{};
@@ -115,7 +120,21 @@ void cross_entropy(Graph& graph, const std::string& name, Value x, const Classif
                                 chunk.losses, chunk.grad_scale, chunk_hits});
     if (hits) f.run(kernels::Sum{.x = chunk_hits, .total = f.update(hits)});
   };
-  ChunkedLoss::add(graph, name, x, classifier, total, score);
+  return {graph, x, classifier, total, score};
+}
+
+}  // namespace
+
+void cross_entropy(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
+                   Value labels, Value total, Value hits) {
+  softmax_loss(graph, x, classifier, labels, total, hits).add_summed(graph, name);
+}
+
+Value negative_log_likelihoods(Graph& graph, const std::string& name, Value x,
+                               const Classifier& classifier, Value labels) {
+  const ChunkedLoss loss = softmax_loss(graph, x, classifier, labels, {}, {});
+  graph.add(name, loss, [=](Backward& b) { loss.add_derivative(b, b.of(loss.losses())); });
+  return loss.losses();
 }
 
 void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
@@ -124,7 +143,7 @@ void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
     f.run(kernels::BinaryCrossEntropy{chunk.logits, chunk.of(f.read(labels)), chunk.losses,
                                       chunk.grad_scale});
   };
-  ChunkedLoss::add(graph, name, x, classifier, total, score);
+  ChunkedLoss(graph, x, classifier, total, score).add_summed(graph, name);
 }
 
 void logits(Graph& graph, const std::string& name, Value x, const Classifier& classifier) {

@@ -3,17 +3,18 @@
 
 namespace lockstep::ops {
 
-Dropout::Dropout(Graph& graph, float rate, Value row_keys) {
+Dropout::Dropout(Graph& graph, float rate, Value x) {
   if (graph.mode() != Mode::training) return;
   mask_ = {.rate = rate, .site = graph.next_dropout_site()};
-  if (active()) row_keys_ = row_keys ? row_keys : graph.input("row_keys", Extent::tokens);
+  if (active()) row_keys_ = graph.row_keys(x);
 }
 
 kernels::DropoutMask Dropout::mask(Frame& frame) const {
   return {mask_.rate, mask_.site, frame.read(row_keys_)};
 }
 
-Value drop(Graph& graph, const std::string& name, Value x, const Dropout& dropout) {
+Value drop(Graph& graph, const std::string& name, Value x, float rate) {
+  const Dropout dropout(graph, rate, x);
   if (!dropout.active()) return x;
   const Value y = graph.like(x, name);
   const auto apply = [=](Value from, Value to) -> Work {

@@ -13,8 +13,8 @@ namespace lockstep::ops {
 class Dropout {
  public:
   Dropout() = default;
-  // `row_keys` has a key for each row that it is applied to. The default is the tokens'.
-  Dropout(Graph& graph, float rate, Value row_keys = {});
+  // For a value with the same rows as x. A mask depends on how many uses came before.
+  Dropout(Graph& graph, float rate, Value x);
 
   bool active() const { return mask_.active(); }
   kernels::DropoutMask mask(Frame& frame) const;
@@ -24,7 +24,7 @@ class Dropout {
   Value row_keys_;
 };
 // For where no other op takes it along. If it drops nothing, this is x itself.
-Value drop(Graph& graph, const std::string& name, Value x, const Dropout& dropout);
+Value drop(Graph& graph, const std::string& name, Value x, float rate);
 
 // How large a result may get. One that may outgrow fp16 is kept in fp32 there, and only a norm can
 // read it. Its gradient is as narrow as any other.
@@ -100,10 +100,11 @@ struct Rotation {
   float epsilon = 0;
 };
 struct AttentionOptions {
-  Value boundaries;                  // where each sequence of queries starts, and the last ends
-  Extent longest = Extent::longest;  // of those sequences
+  Value boundaries;                   // where each sequence of queries starts, and the last ends
+  Extent longest = extents::longest;  // of those sequences
   int64_t heads = 0;
-  int64_t key_heads = 0;  // if fewer than `heads`
+  int64_t key_heads = heads;
+  int64_t head_size = 0;
   float scale = 1;
   bool causal = false;
   Value prefix;       // optional: for each sequence, the leading keys that every query sees
@@ -114,7 +115,7 @@ struct AttentionOptions {
   Value context_order;
 };
 // qkv has the queries' heads, the keys' and the values' side by side. A rotation uses it up.
-// When generating, keys and values are remembered for Extent::context and "context_boundaries".
+// When generating, keys and values are remembered for extents::context and "context_boundaries".
 Value self_attention(Graph& graph, const std::string& name, Value qkv,
                      const AttentionOptions& options);
 
@@ -122,13 +123,15 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv,
 struct Memory {
   Value keys_and_values;  // side by side
   Value boundaries;
-  Extent longest = Extent::longest;
+  Extent longest = extents::longest;
 };
 Value cross_attention(Graph& graph, const std::string& name, Value queries, const Memory& memory,
                       const AttentionOptions& options);
 // When generating, x's rows from this run and all earlier ones, which number `known`. Else x.
-// With Extent::memory, an evaluation counts as the first of those runs.
-Value remember(Graph& graph, const std::string& name, Value x, Extent known);
+// `from_evaluation` counts an evaluation as the first of those runs, so that answers can be
+// generated right after it.
+Value remember(Graph& graph, const std::string& name, Value x, Extent known,
+               bool from_evaluation = false);
 
 // scores = scale * x * table^T + bias, for `classes` rows of the table. Further ones are padding.
 struct Classifier {
@@ -142,7 +145,11 @@ struct Classifier {
 // the step's targets.
 void cross_entropy(Graph& graph, const std::string& name, Value x, const Classifier& classifier,
                    Value labels, Value total, Value hits = {});
-// The same for one class and labels of 0 or 1.
+// -log p(label) for each row, fp32 [rows, 1]: PyTorch's reduction="none". Going back, each row has
+// a weight of its own, and the scores are computed again.
+Value negative_log_likelihoods(Graph& graph, const std::string& name, Value x,
+                               const Classifier& classifier, Value labels);
+// cross_entropy for one class and labels of 0 or 1.
 void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
                           const Classifier& classifier, Value labels, Value total);
 // The scores themselves, in fp32, kept for the host to read under `name`.

@@ -16,7 +16,7 @@ struct Stream {
 
   Tensor rows_of(const Frame& f, const Tensor& all) const {
     if (!all) return all;
-    const int64_t count = f.size(is_query ? Extent::queries : Extent::tokens);
+    const int64_t count = f.size(is_query ? extents::queries : extents::tokens);
     return all.slice_rows(is_query ? all.rows - count : 0, count);
   }
 };
@@ -33,12 +33,12 @@ class AttendWithBothStreams {
       streams_.push_back(
           {is_query, graph.add_value({name + ".lse", DType::f32, extent, in.heads})});
     };
-    if (rows.in(capacity) > capacity[Extent::queries]) add_stream(false, Extent::tokens);
-    add_stream(true, Extent::queries);
+    if (rows.in(capacity) > capacity[extents::queries]) add_stream(false, extents::tokens);
+    add_stream(true, extents::queries);
 
-    const int64_t cols = in.heads * capacity[Extent::distances];
+    const int64_t cols = in.heads * capacity[extents::distances];
     by_distance_ = graph.activation(name + ".by_distance", rows, cols);
-    bias_ = graph.add_value({name + ".bias", DType::f32, Extent::tokens, cols});
+    bias_ = graph.add_value({name + ".bias", DType::f32, extents::tokens, cols});
     grad_bias_ = graph.like(bias_, name + ".bias.grad");
     segment_shares_ = graph.activation(name + ".segments.grad", rows, 2 * graph[y_].cols);
   }
@@ -104,7 +104,7 @@ class AttendWithBothStreams {
                                .places = stream.rows_of(f, f.read(in_.layout.places)),
                                .types = f.read(in_.layout.types),
                                .heads = in_.heads,
-                               .reach = f.size(Extent::distances) / 2 - 1,
+                               .reach = f.size(extents::distances) / 2 - 1,
                                .blind = stream.is_query,
                                .scale = in_.scale};
     bias.out = shrunk(f.scratch(bias_), bias.q.rows, in_.heads * bias.entries());
@@ -123,8 +123,8 @@ class AttendWithBothStreams {
             .v = f.read(in_.values),
             .query_offsets = offsets,
             .key_offsets = f.read(layout.key_boundaries),
-            .longest_query = f.size(stream.is_query ? Extent::longest_query : Extent::longest),
-            .longest_key = f.size(Extent::longest),
+            .longest_query = f.size(stream.is_query ? extents::longest_query : extents::longest),
+            .longest_key = f.size(extents::longest),
             .head_size = y.cols / in_.heads,
             .scale = in_.scale,
             .causal = true,

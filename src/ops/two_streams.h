@@ -2,6 +2,14 @@
 
 #include "ops/ops.h"
 
+namespace lockstep::extents {
+inline constexpr Extent queries{"queries"};
+inline constexpr Extent longest_query{"longest_query", Extent::Kind::bound};  // in one sequence
+inline constexpr Extent both_streams{"both_streams", Extent::Kind::bound};    // tokens + queries
+// Between two positions of a sequence, in either direction.
+inline constexpr Extent distances{"distances", Extent::Kind::bound};
+}  // namespace lockstep::extents
+
 // XLNet's attention. Its two streams are one matrix, so that each GEMM and norm serves both: first
 // a row of content for every token, and then the queries. A sequence's queries stand at its last
 // positions, one each.
@@ -28,7 +36,7 @@ struct ScoreTerm {
 struct TwoStreamAttention {
   StreamLayout layout;
   ScoreTerm by_content;   // a key for each token
-  ScoreTerm by_distance;  // for each of query - key = n, n - 1 ... -n - 1, in Extent::distances
+  ScoreTerm by_distance;  // for each of query - key = n, n - 1 ... -n - 1, in extents::distances
   ScoreTerm by_segment;   // one for tokens of the query's type, and one for the others
   Value values;
   int64_t heads = 0;

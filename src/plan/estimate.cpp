@@ -77,7 +77,7 @@ StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
   const int64_t examples = ceil_div(request.batch_size, request.ranks);
   const int64_t turns = ceil_div(examples, plan.capacity() / request.largest_example());
   const double fill = static_cast<double>(examples * request.largest_example()) /
-                      static_cast<double>(turns * plan.graph.settings().capacity[Extent::tokens]);
+                      static_cast<double>(turns * plan.graph.settings().capacity[extents::tokens]);
 
   // The step's two sums on the host.
   StepEstimate total{.exposed = 4 * seconds_of_pass(speeds, request.ranks, 0)};

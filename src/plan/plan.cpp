@@ -30,13 +30,11 @@ int64_t most_tokens(const PlanRequest& request, const Strategy& strategy) {
 
 Graph::Settings settings_for(const PlanRequest& request, const Strategy& strategy) {
   Sizes capacity;
-  capacity[Extent::tokens] = capacity[Extent::typed_tokens] = capacity[Extent::targets] =
+  capacity[extents::tokens] = capacity[extents::typed_tokens] = capacity[extents::targets] =
       most_tokens(request, strategy);
-  capacity[Extent::boundaries] = request.batch_size * request.sequences_per_example + 1;
-  capacity[Extent::example_boundaries] = request.batch_size + 1;
-  capacity[Extent::longest] = capacity[Extent::context] = request.max_length;
-  capacity[Extent::longest_example] = request.largest_example();
-  capacity[Extent::predictions] = 1;
+  capacity[extents::boundaries] = request.batch_size * request.sequences_per_example + 1;
+  capacity[extents::longest] = capacity[extents::context] = request.max_length;
+  capacity[extents::predictions] = 1;
   // Both before the task derives its own extents from these, and after.
   if (request.pads()) capacity = padded_capacity(capacity);
   request.reserve(capacity);
@@ -82,8 +80,7 @@ int64_t& account_for(MemoryUse& memory, Role role) {
 
 // Keys and values that last from an evaluation or a generating run to the next such run.
 bool is_cache(const ValueInfo& info) {
-  return info.storage == Storage::lasting &&
-         (info.rows == Extent::context || info.rows == Extent::memory);
+  return info.storage == Storage::lasting && info.rows.is(Extent::Kind::cache);
 }
 
 void place_lasting_values(Plan& plan) {

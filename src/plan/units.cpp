@@ -23,7 +23,7 @@ Members group_parameters(const Graph& graph, const Nodes& forward, const PlanReq
   }
   const auto rule_of = [&](const Parameter& p) {
     if (forward.empty() || !p.gradient) return Rule::frozen;
-    const bool suits_muon = hidden.contains((p.whole ? p.whole : p.value).id) || is_adapter(p.name);
+    const bool suits_muon = hidden.contains((p.whole ? p.whole : p.value).id) || p.is_adapter();
     return request.muon_momentum && suits_muon ? Rule::muon : Rule::adamw;
   };
   Rule in_blocks = request.muon_momentum ? Rule::muon : Rule::adamw;
@@ -51,7 +51,7 @@ Unit arrange(const Graph& graph, const Members::value_type& members, const PlanR
   for (const bool decays : {true, false}) {
     for (const int i : members.second) {
       const Parameter& parameter = graph.parameters()[i];
-      if (parameter.is_matrix() != decays) continue;
+      if (parameter.flat == decays) continue;
       const int64_t first = parameter.follows ? unit.slots.back().range.end() : unit.count;
       unit.slots.push_back({i, {first, graph.largest(parameter.value).count()}});
       unit.count = round_up(unit.slots.back().range.end(), alignment);

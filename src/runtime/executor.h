@@ -1,73 +1,84 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <utility>
-
 #include "comm/group.h"
 #include "graph/feed.h"
 #include "graph/totals.h"
-#include "plan/plan.h"
+#include "runtime/graph_capture.h"
 #include "runtime/timeline.h"
 
 namespace lockstep {
 
 // Owns a plan's memory on one device, and runs its programs: a loop over their steps.
-class Executor final : private Frame {
+class Executor {
  public:
-  // Lasting values start as zeros.
-  Executor(const Plan& plan, Device& device, Group& group);
+  class Run;
+  // Looks at a run after each of its steps.
+  using Observer = std::function<void(const Run&, int step)>;
 
-  void run(const Program& program, const Feed& feed = {}, const Moment& moment = {});
-  // Only its gathers of weights, for the sake of the ranks that run it.
+  // Lasting values start as zeros. `of_every_run` comes after a run's own observer.
+  Executor(const Plan& plan, Device& device, Group& group, Observer of_every_run = {});
+
+  void run(const Program& program, const Feed& feed = {}, const Moment& moment = {},
+           const Observer& observer = {});
+  // Only its collectives, for the sake of the ranks that run all of it.
   void accompany(const Program& program);
-
-  struct Fault {
-    int step;
-    Value value;
-  };
-  // Runs it slowly, looking at what every step computes. Gives the first that is not finite.
-  std::optional<Fault> inspect(const Program& program, const Feed& feed, const Moment& moment);
 
   // Waits for the device, and starts the totals again from zero.
   Totals take_totals();
-  Tensor lasting(Value value) const { return locate(value, plan_.graph.settings().capacity); }
+  Tensor lasting(Value value) const;
 
   Timeline& timeline() { return timeline_; }
-
   const Plan& plan() const { return plan_; }
   Device& device() const { return device_; }
 
  private:
+  const Plan& plan_;
+  Device& device_;
+  Group& group_;
+  Observer of_every_run_;
+  Buffer memory_;
+  std::vector<std::byte*> addresses_;  // of the lasting values
+  std::byte* arena_ = nullptr;
+  Timeline timeline_{device_};
+  GraphCapture capture_{plan_, device_};
+};
+
+// One program on one micro-batch. Addresses and tickets are its own, so runs in different parts of
+// an arena can be in flight together.
+class Executor::Run final : private Frame {
+ public:
+  Run(Executor& executor, const Program& program, std::byte* arena, const Moment& moment);
+
+  void upload(const Feed& feed);
+  // In ascending order, though steps may be left out.
+  void execute(int step);
+
+  // In the arena, as of its latest write.
+  Tensor locate(Value value) const;
+  const Program& program() const { return program_; }
+  Device& device() const { return executor_.device_; }
+
+ private:
+  Tensor tensor(Value value, Access /*access*/) override {
+    return value ? locate(value) : Tensor{};
+  }
   Gradient gradient(Value parameter) override;
   void run(const kernels::Kernel& kernel) override;
   void start(Collective collective, Value value) override;
   void wait(Value value) override;
-  Tensor tensor(Value value, Access access) override;
-
-  Tensor locate(Value value, const Sizes& sizes) const;
-  void upload_inputs(const Program& program, const Feed& feed);
-  void run_steps(const Program& program, const std::function<void(int step)>& after_each);
   void communicate(std::string_view what, const std::function<void()>& work);
-  void poison_dead_buffers(const Program& program, int step);
 
-  const Plan& plan_;
-  Device& device_;
-  Group& group_;
-  Buffer memory_;
-  std::vector<std::byte*> addresses_;  // by value; in the arena, that of its latest write
+  Executor& executor_;
+  const Graph& graph_;
+  const Program& program_;
+  std::byte* arena_;
+  std::vector<std::byte*> addresses_;
+  size_t next_buffer_ = 0;
   std::map<int, Group::Ticket> tickets_;
+  std::vector<bool> has_contribution_;  // by gradient
 
-  // A gradient holds part of a sum if it was given out since its unit was last written afresh.
-  int64_t clock_ = 0;
-  std::vector<int64_t> written_at_;
-  std::vector<Value> results_;       // of the running step
-  std::optional<uint64_t> stretch_;  // the key of the kernels since the last collective
-  bool is_warm_ = false;
-
-  Timeline timeline_{device_};
   const Node* running_ = nullptr;
-  std::map<const void*, const int32_t*> host_copies_;  // of the running program's inputs
+  std::map<const void*, const int32_t*> host_copies_;  // of the inputs
 };
 
 }  // namespace lockstep

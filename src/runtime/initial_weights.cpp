@@ -45,7 +45,7 @@ class StoredWeights {
   void match_all(const std::vector<Parameter>& parameters) {
     std::vector<std::string> fresh;
     for (const Parameter& parameter : parameters) {
-      if (is_adapter(parameter.name)) continue;
+      if (parameter.is_adapter()) continue;
       lacks_head(parameter) ? fresh.push_back(parameter.name) : match(parameter);
     }
     std::vector<std::string> unused;

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "job/providers.h"
+#include "runtime/debugging.h"
 #include "runtime/planning.h"
 
 namespace lockstep {
@@ -83,7 +84,8 @@ void Replica::allocate() {
   }
   world_.together([&] {
     free_bytes_at_first_ = placement_.device->free_bytes();
-    executor_ = std::make_unique<Executor>(plan_, *placement_.device, *placement_.group);
+    executor_ = std::make_unique<Executor>(plan_, *placement_.device, *placement_.group,
+                                           plan_.request.reuse ? nullptr : poison_dead_buffers);
   });
 }
 

@@ -22,18 +22,18 @@ void EncoderTask::add(Example sequence, uint64_t key, Packer& packer) const {
     std::ranges::transform(sequence.tokens, packer.column("positions").end() - length,
                            [&](int32_t token) { return token == *padding ? *padding : ++last; });
   }
-  const std::span<const int32_t> row_keys = std::span(packer.column("row_keys")).last(length);
+  const std::span<const int32_t> row_keys =
+      std::span(packer.column(keys_column(extents::tokens))).last(length);
   for (int64_t token = 0; token < std::ssize(sequence.labels); ++token) {
     if (sequence.labels[token] == no_label) continue;
     packer.add_target(token, sequence.labels[token]);
     packer.add_prediction(token);
-    packer.column("target_keys").push_back(row_keys[token]);
+    packer.column(keys_column(extents::targets)).push_back(row_keys[token]);
   }
 }
 
 Value EncoderTask::labelled_states(Graph& graph) const {
-  return model_.states(graph, text_inputs(graph),
-                       {scored_selection(graph), graph.input("target_keys", Extent::targets)});
+  return model_.states(graph, text_inputs(graph), scored_selection(graph));
 }
 
 std::vector<float> EncoderTask::scores_for(const Example& prompt, int64_t columns,

@@ -21,7 +21,7 @@ std::vector<int32_t> generate(Runner& runner, const Generation& generation, uint
     runner.run(feed);
     const int32_t next =
         choose_token(runner.scores("logits", generation.vocabulary), generation.sampling,
-                     to_unit(draw(key, feed.sizes[Extent::context])));
+                     to_unit(draw(key, feed.sizes[extents::context])));
     if (std::ranges::count(generation.end_tokens, next) > 0) break;
     tokens.push_back(next);
   }

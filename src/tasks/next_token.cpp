@@ -20,8 +20,8 @@ Feed continuation(const Example& more, int64_t known) {
   packer.add(more, 0, known);
   packer.add_prediction(std::ssize(more.tokens) - 1);
   Feed feed = std::move(packer).finish();
-  feed.sizes[Extent::context] = known + std::ssize(more.tokens);
-  feed.columns["context_boundaries"] = {0, static_cast<int32_t>(feed.sizes[Extent::context])};
+  feed.sizes[extents::context] = known + std::ssize(more.tokens);
+  feed.columns["context_boundaries"] = {0, static_cast<int32_t>(feed.sizes[extents::context])};
   return feed;
 }
 

@@ -21,15 +21,17 @@ void sort_ids(Feed& feed, const std::string& name) {
 }
 
 Text text_inputs(Graph& graph) {
-  return {.tokens = id_inputs(graph, "tokens", Extent::tokens),
-          .positions = id_inputs(graph, "positions", Extent::tokens),
-          .types = id_inputs(graph, "types", Extent::typed_tokens),
-          .boundaries = graph.input("boundaries", Extent::boundaries)};
+  return {.tokens = id_inputs(graph, "tokens", extents::tokens),
+          .positions = id_inputs(graph, "positions", extents::tokens),
+          .types = id_inputs(graph, "types", extents::typed_tokens),
+          .boundaries = graph.input("boundaries", extents::boundaries)};
 }
 
 ops::Selection scored_selection(Graph& graph) {
-  if (graph.mode() == Mode::generating) return {graph.input("predicted_rows", Extent::predictions)};
-  return {graph.input("target_rows", Extent::targets), graph.input("target_slots", Extent::tokens)};
+  if (graph.mode() == Mode::generating)
+    return {graph.input("predicted_rows", extents::predictions)};
+  return {graph.input("target_rows", extents::targets),
+          graph.input("target_slots", extents::tokens)};
 }
 
 Value scored_rows(Graph& graph, Value states) {
@@ -41,8 +43,8 @@ void score_words(Graph& graph, const Head& head) {
     return ops::logits(graph, "logits", head.features, head.classifier);
   }
   ops::cross_entropy(graph, "the output head", head.features, head.classifier,
-                     graph.input("labels", Extent::targets), Totals::loss_in(graph),
-                     graph.mode() == Mode::evaluating ? Totals::hits_in(graph) : Value{});
+                     graph.input("labels", extents::targets), graph.total(loss_total),
+                     graph.mode() == Mode::evaluating ? graph.total("hits") : Value{});
 }
 
 void pad_columns(Feed& feed, const Sizes& padded, const Graph& graph,
@@ -52,8 +54,7 @@ void pad_columns(Feed& feed, const Sizes& padded, const Graph& graph,
     const ValueInfo& info = graph[input];
     const auto column = feed.columns.find(info.name);
     if (column == feed.columns.end()) continue;
-    const bool holds_offsets =
-        info.rows == Extent::boundaries || info.rows == Extent::example_boundaries;
+    const bool holds_offsets = info.rows.is(Extent::Kind::offsets);
     std::vector<int32_t>& values = column->second;
     values.resize(info.rows.in(padded), holds_offsets ? int32_t{values.back()} : -1);
   }
@@ -75,13 +76,13 @@ void Packer::add(const Example& sequence, uint64_t random_key, int64_t first_pos
   column("target_slots").resize(tokens.size(), -1);
 
   std::vector<int32_t>& positions = column("positions");
-  std::vector<int32_t>& row_keys = column("row_keys");
+  std::vector<int32_t>& row_keys = column(keys_column(extents::tokens));
   const int64_t length = std::ssize(sequence.tokens);
   for (int64_t position = first_position; position < first_position + length; ++position) {
     positions.push_back(static_cast<int32_t>(position));
     row_keys.push_back(static_cast<int32_t>(draw(random_key, position)));
   }
-  feed_.sizes[Extent::longest] = std::max(feed_.sizes[Extent::longest], length);
+  feed_.sizes[extents::longest] = std::max(feed_.sizes[extents::longest], length);
 }
 
 void Packer::add_target(int64_t token, int32_t label) {
@@ -97,11 +98,11 @@ void Packer::add_prediction(int64_t token) {
 
 Feed Packer::finish() && {
   for (const char* name : {"tokens", "positions", "types"}) sort_ids(feed_, name);
-  feed_.sizes[Extent::predictions] = std::ssize(column("predicted_rows"));
-  feed_.sizes[Extent::tokens] = std::ssize(column("tokens"));
-  feed_.sizes[Extent::typed_tokens] = std::ssize(column("types"));
-  feed_.sizes[Extent::targets] = std::ssize(column("labels"));
-  feed_.sizes[Extent::boundaries] = std::ssize(column("boundaries"));
+  feed_.sizes[extents::predictions] = std::ssize(column("predicted_rows"));
+  feed_.sizes[extents::tokens] = std::ssize(column("tokens"));
+  feed_.sizes[extents::typed_tokens] = std::ssize(column("types"));
+  feed_.sizes[extents::targets] = std::ssize(column("labels"));
+  feed_.sizes[extents::boundaries] = std::ssize(column("boundaries"));
   return std::move(feed_);
 }
 

@@ -37,7 +37,7 @@ class Packer {
   void add_target(int64_t token, int32_t label);
   void add_prediction(int64_t token);
   // For a task's own columns, too.
-  std::vector<int32_t>& column(const char* name) { return feed_.columns[name]; }
+  std::vector<int32_t>& column(const std::string& name) { return feed_.columns[name]; }
   Feed finish() &&;
 
  private:

@@ -50,7 +50,7 @@ struct Drawn {
 struct Evaluated {
   std::span<const Drawn> examples;
   int64_t targets = 0;
-  double hits = 0;  // Totals::hits
+  double hits = 0;  // the total of that name
 };
 
 // Every metric is a sum over a count. Both add up over micro-batches and ranks before the division,
@@ -90,16 +90,17 @@ class Task {
 
   // Memory. An example costs its tokens, which are at most this many times data.max_length.
   virtual int64_t sequences_per_example() const { return 1; }
-  // Sets the capacities that the plan leaves at 0 or gets wrong, given those of `tokens`, `longest`
-  // and `example_boundaries`. `mode` is that of the plan, whose recordings all share them.
+  // Sets the capacities of the task's own extents, and amends those of graph/extent.h. `mode` is
+  // that of the plan, whose recordings all share them.
   virtual void reserve(Sizes& /*capacity*/, Mode /*mode*/) const {}
 
   // The model with its head. It adds the loss to Totals or, in Mode::generating, keeps "logits".
   virtual void build(Graph& graph) const = 0;
   // A micro-batch for that graph, which may be empty. Its size of `targets` divides the loss.
   virtual Feed pack(std::span<const Drawn> examples) const = 0;
-  // Puts in any padding that does not belong at a column's end. pad_columns does the rest.
-  virtual void pad_within(Feed& /*feed*/, const Sizes& /*padded*/) const {}
+  // Puts in any padding that does not belong at a column's end, and may lower the bounds in
+  // `padded`. pad_columns does the rest.
+  virtual void pad_within(Feed& /*feed*/, Sizes& /*padded*/) const {}
 
   // Evaluation. The names are those of the tally, in the order of the report; one that counted
   // nothing is left out. "perplexity" comes from the loss.

@@ -2,23 +2,30 @@
 
 #include <algorithm>
 
+#include "runtime/debugging.h"
+
 namespace lockstep {
 
 std::string explain_non_finite(Replica& replica, const Program& program, const Batch& batch,
                                const Moment& moment) {
   const Plan& plan = replica.plan();
-  std::optional<Executor::Fault> earliest;
+  int earliest = static_cast<int>(program.steps.size());
+  Value culprit;
+  // A run goes on to its end all the same, since other ranks wait in its collectives.
+  const auto look = [&](const Executor::Run& run, int step) {
+    const Value value = step < earliest ? non_finite_result(run, step) : Value{};
+    if (value) std::tie(earliest, culprit) = std::pair(step, value);
+  };
   for (const Feed& feed : batch.feeds) {
-    const auto fault = replica.executor().inspect(program, feed, batch.moment_of(feed, moment));
-    if (fault && (!earliest || fault->step < earliest->step)) earliest = fault;
+    replica.executor().run(program, feed, batch.moment_of(feed, moment), look);
   }
 
   // Each finding starts with its step in the program, so the least is the earliest.
   std::string finding;
-  if (earliest) {
-    const Node& node = program.steps[earliest->step];
-    finding = fmt::format("{:09}it starts in {}, in the {}, on rank {}", earliest->step,
-                          plan.graph[earliest->value].name, node.place(), replica.world().rank());
+  if (culprit) {
+    const Node& node = program.steps[earliest];
+    finding = fmt::format("{:09}it starts in {}, in the {}, on rank {}", earliest,
+                          plan.graph[culprit].name, node.place(), replica.world().rank());
   }
   std::vector<std::string> findings = replica.world().all_gather(finding);
   std::erase(findings, "");

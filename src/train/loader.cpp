@@ -46,12 +46,12 @@ Batch Loader::load(int64_t step) const {
       progress::beat();
     }
     Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
-    batch.tokens += feed.sizes[Extent::tokens];
-    batch.targets += feed.sizes[Extent::targets];
+    batch.tokens += feed.sizes[extents::tokens];
+    batch.targets += feed.sizes[extents::targets];
     if (mode_ != Mode::training) continue;
     batch.flops += model_flops(plan_, feed);
     if (!request.pads()) continue;
-    const Sizes padded = padded_sizes(feed.sizes, plan_.graph.settings().capacity);
+    Sizes padded = padded_sizes(feed.sizes, plan_.graph.settings().capacity);
     task_.pad_within(feed, padded);
     pad_columns(feed, padded, plan_.graph, plan_.train.inputs);
   }

@@ -58,14 +58,14 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
                       .targets = record.targets,
                       .learning_rate = record.lr,
                       .update = state_.updates + 1};
-  const Totals totals = record.targets > 0 ? compute(batch, moment) : Totals{};
+  Totals totals = record.targets > 0 ? compute(batch, moment) : Totals{};
   const double own_flops = record.targets > 0 ? batch.flops : 0;
 
   // One sum carries the loss, the wish to stop, the work, and each rank's seconds and tokens.
   std::vector<double> sums(3 + 2 * world.size());
   const auto seconds = std::span(sums).subspan(3, world.size());
   const auto tokens = std::span(sums).last(world.size());
-  sums[0] = totals.loss;
+  sums[0] = totals[loss_total];
   sums[1] = wants_stop() ? 1 : 0;
   sums[2] = own_flops;
   seconds[world.rank()] = clock.seconds() - (progress::seconds_waited() - waited_before);
@@ -74,7 +74,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   stragglers_.observe(seconds, tokens);
 
   record.loss = sums[0] / static_cast<double>(std::max<int64_t>(record.targets, 1));
-  record.grad_norm = std::sqrt(totals.grad_squares[0] + totals.grad_squares[1]);
+  record.grad_norm = std::sqrt(totals[grad_squares_total]);
   const bool overflowed = !std::isfinite(record.grad_norm);
   record.skipped = overflowed || record.targets == 0;
   record.flops = sums[2];

@@ -36,7 +36,7 @@ TEST_F(CudaBackend, RaggedRowsShareTheirSearchesAndAllocateNothing) {
   EXPECT_EQ(counters.allocations, before.allocations);
 }
 
-TEST_F(CudaBackend, AStretchThatComesBackIsReplayedOnNewData) {
+TEST_F(CudaBackend, ACaptureThatComesBackIsReplayedOnNewData) {
   const Buffer memory = gpu->allocate(512, "a sum");
   const Tensor x{memory.get(), f32, 1, 1}, total{x.at(0, 64), f32, 1, 1};
   const Accumulate add{.x = x, .total = total, .accumulate = true};
@@ -46,9 +46,9 @@ TEST_F(CudaBackend, AStretchThatComesBackIsReplayedOnNewData) {
   const sim::Counters before = counters;
   for (const float value : {1.f, 2.f, 4.f, 8.f, 16.f}) {
     gpu->upload(&value, x);
-    gpu->begin_stretch(7);
+    gpu->begin_capture(7);
     for (int i = 0; i < 100; ++i) gpu->run(add);
-    gpu->end_stretch();
+    gpu->end_capture();
   }
   float sum = 0;
   gpu->download(total, &sum);
@@ -63,9 +63,9 @@ TEST_F(CudaBackend, AReplayShowsItsProgressToTheEnd) {
   sim::settings().patience = 60;
   const Tensor tensor = rig.output(f32, 1, 4);
   const auto replay = [&](int kernels) {
-    gpu->begin_stretch(kernels);
+    gpu->begin_capture(kernels);
     for (int i = 0; i < kernels; ++i) gpu->run(Zero{tensor});
-    gpu->end_stretch();
+    gpu->end_capture();
   };
   const auto beats_in = [](const std::function<void()>& work) {
     const uint64_t before = progress::snapshot().beats;
@@ -84,9 +84,9 @@ TEST_F(CudaBackend, GraphsStopGrowingAtTheirLimit) {
   const Tensor tensor = rig.output(f32, 1, 4);
   const int64_t captures = counters.graph_captures;
   for (uint64_t key = 0; key < 600; ++key) {
-    gpu->begin_stretch(key);
+    gpu->begin_capture(key);
     for (int i = 0; i < 64; ++i) gpu->run(Zero{tensor});
-    gpu->end_stretch();
+    gpu->end_capture();
   }
   EXPECT_EQ(counters.graph_captures - captures, 512);
 }

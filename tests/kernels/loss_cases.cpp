@@ -76,6 +76,11 @@ void add_loss_cases(Cases& cases) {
       rig.check(k);
     }
   });
+  add_typed(cases, "CrossEntropy", "a_weight_for_each_row", [](Rig& rig, DType dtype) {
+    CrossEntropy k = cross_entropy(rig, dtype, {7, 1100}, 52, true);
+    k.grad_scale = rig.normal(DType::f32, 7, 1, 4);
+    rig.check(k);
+  });
   add_typed(cases, "CrossEntropy", "far_from_zero", [](Rig& rig, DType dtype) {
     rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, -200));
     rig.check(cross_entropy(rig, dtype, {4, 100}, 4, true, 200, 60));

@@ -93,8 +93,8 @@ bool clear_if_padding(const auto& k, Mirror& m, int64_t row) {
 
 void compute(const CrossEntropy& k, Mirror& m) {
   const Matrix logits = m[k.logits], labels = m[k.labels], losses = m[k.losses];
-  const double grad_scale = k.grad_scale ? m[k.grad_scale](0) : 0;
   for (int64_t i = 0; i < k.logits.rows; ++i) {
+    const double grad_scale = k.grad_scale ? m[k.grad_scale](k.grad_scale.rows > 1 ? i : 0) : 0;
     if (k.hits) m[k.hits].at(i) = {0, 0};
     if (clear_if_padding(k, m, i)) continue;
     double largest = -infinity;
@@ -120,7 +120,7 @@ void compute(const CrossEntropy& k, Mirror& m) {
       const double exponents = 1 + std::abs(largest) + std::min(log_total - logits(i, j), 88.0);
       const double size = probability * exponents + (j == label ? 1 : 0x1p-100);
       logits.at(i, j) = {grad_scale * (probability - (j == label ? 1 : 0)),
-                         fp32_slack * grad_scale * size};
+                         fp32_slack * std::abs(grad_scale) * size};
     }
   }
 }

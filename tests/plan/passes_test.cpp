@@ -6,6 +6,7 @@
 #include "graph/backward.h"
 #include "graph/totals.h"
 #include "nn/layers.h"
+#include "plan/passes/passes.h"
 #include "plan/plan.h"
 
 namespace lockstep {
@@ -76,7 +77,8 @@ TEST_F(SmallGraph, SumsTheGradientsOfAValueWithTwoReaders) {
   std::vector<Value> parts;
   Value whole;
   const Nodes forward = graph.record(Mode::training, [&] {
-    const auto source = [&, weight = graph.parameter("weight", {8}, {})](Frame& f) {
+    const auto source = [&, weight =
+                                graph.parameter("weight", ParameterKind::bare, {8}, {})](Frame& f) {
       f.run(kernels::Copy{f.read(weight), f.write(x)});
     };
     graph.add("source", source, [&](Backward& backward) { whole = backward.of(x); });
@@ -100,7 +102,9 @@ class Differentiation : public SmallGraph {
     graph.add(name, forward, derivative);
     return y;
   }
-  Value weight(const std::string& name) { return graph.parameter(name, {8, 8}, {}); }
+  Value weight(const std::string& name) {
+    return graph.parameter(name, ParameterKind::bare, {8, 8}, {});
+  }
   void differentiate(const std::function<Value()>& model) {
     Backward::differentiate(graph, graph.record(Mode::training, [&] {
       graph.add("loss", {}, [y = model()](Backward& backward) { backward.to(y); });
@@ -145,19 +149,77 @@ TEST_F(Differentiation, AddsInPlaceOnlyToAGradientThatNothingElseNeeds) {
   EXPECT_THAT(in_place, testing::ElementsAre(false, true));
 }
 
+// As a split layer's all-reduce would be: it has a node of its own, and writes nothing afresh.
+class CollectiveInForward : public Differentiation {
+ protected:
+  void sum_over_ranks(Value value) {
+    const auto sum = [=](Frame& f) {
+      f.start(Collective::all_reduce, value);
+      f.wait(value);
+    };
+    graph.add("sum", sum, [=](Backward& backward) { backward.add([](Frame&) {}); });
+  }
+  Value linear(const std::string& name, Value input) {
+    return ops::linear(graph, name, input, {weight(name)});
+  }
+  // The places of the nodes called "sum", with the block recomputed.
+  std::vector<std::string> sums_in(const std::function<Value()>& model) {
+    const Nodes forward = graph.record(Mode::training, [&] {
+      graph.add("loss", {}, [y = model()](Backward& backward) { backward.to(y); });
+    });
+    std::vector<std::string> places;
+    for (const Node& node : passes::recompute_blocks(Backward::differentiate(graph, forward))) {
+      if (node.name == "sum") places.push_back(node.place());
+    }
+    return places;
+  }
+};
+
+TEST_F(CollectiveInForward, IsRecomputedAndDifferentiated) {
+  const auto model = [&] {
+    Value y;
+    graph.in_block(0, [&] {
+      y = linear("first", x);
+      sum_over_ranks(y);
+      y = linear("second", y);
+    });
+    return y;
+  };
+  EXPECT_THAT(sums_in(model), testing::ElementsAre("forward of block 0", "recomputation of block 0",
+                                                   "backward of block 0"));
+}
+
+TEST_F(CollectiveInForward, IsNotAppliedTwiceToOneValue) {
+  const auto model = [&] {
+    Value y = linear("first", x);
+    graph.in_block(0, [&] {
+      sum_over_ranks(y);
+      y = linear("second", y);
+    });
+    return y;
+  };
+  EXPECT_THROW(sums_in(model), RunError);
+}
+
+TEST_F(SmallGraph, RefusesAttentionOnASliceOfItsHeads) {
+  const Value qkv = graph.activation("qkv", 4, 48);
+  EXPECT_THROW(ops::self_attention(graph, "attention", qkv, {.heads = 4, .head_size = 8}),
+               RunError);
+}
+
 // Twelve blocks with a matrix of each of three shapes.
 void build_stack(Graph& graph) {
   const ops::Classifier words = nn::word_table(graph, "words", 128, 32, 0);
-  const ops::Ids ids{graph.input("ids", Extent::tokens), graph.input("order", Extent::tokens)};
+  const ops::Ids ids{graph.input("ids", extents::tokens), graph.input("order", extents::tokens)};
   Value x = ops::embed(graph, "embedded", {{words.table, ids}});
   for (int block = 0; block < 12; ++block) {
     graph.in_block(block, [&] {
       for (const int width : {64, 128, 32}) {
-        x = nn::linear(graph, std::to_string(block) + "." + std::to_string(width), x, width, {});
+        x = nn::linear(graph, x, {{std::to_string(block) + "." + std::to_string(width), width}});
       }
     });
   }
-  ops::cross_entropy(graph, "loss", x, words, ids.ids, Totals::loss_in(graph));
+  ops::cross_entropy(graph, "loss", x, words, ids.ids, graph.total(loss_total));
 }
 
 struct MuonWork {

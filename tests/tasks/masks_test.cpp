@@ -25,7 +25,7 @@ TEST(Masks, FollowBertsRecipe) {
 
   std::vector<int32_t> tokens = feed.columns.at("tokens");
   std::map<int32_t, double> shares;
-  const auto picked = static_cast<double>(feed.sizes[Extent::targets]);
+  const auto picked = static_cast<double>(feed.sizes[extents::targets]);
   for (const int32_t place : feed.column("target_rows")) {
     shares[std::exchange(tokens[place], word)] += 1 / picked;
   }

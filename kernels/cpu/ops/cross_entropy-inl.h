@@ -43,7 +43,7 @@ inline void cross_entropy_row(const kernels::CrossEntropy& k, int64_t row, float
   if (!k.grad_scale) return;
 
   scratch[label] -= total;
-  const Floats scale = splat(*k.grad_scale.as<float>() / total);
+  const Floats scale = splat(k.grad_scale.as<float>()[k.grad_scale.rows > 1 ? row : 0] / total);
   each_vector(0, k.classes,
               [&](Columns at) LOOP_BODY { logits.store(at, exponentials[at] * scale); });
   const Tensor padding = k.logits.slice_cols(k.classes, k.logits.cols - k.classes);

@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(most_threads, blocks_at_once)
   }
   if (!present(k.grad_scale)) return;
 
-  const float grad_scale = *elements<float>(k.grad_scale);
+  const float grad_scale = elements<float>(k.grad_scale)[k.grad_scale.rows > 1 ? block_index() : 0];
   const float scale = grad_scale / softmax.sum;
   for_own_chunks(from_cache, [&](int chunk, Bits bits) {
     auto values = Access::widen(bits);

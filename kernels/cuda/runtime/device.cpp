@@ -114,10 +114,10 @@ class CudaDevice final : public Gpu {
     if (!graphs_->is_in_graph()) limit_queue();
   }
 
-  void begin_stretch(uint64_t key) override {
+  void begin_capture(uint64_t key) override {
     if (uses_graphs_) graphs_->begin(key);
   }
-  void end_stretch() override {
+  void end_capture() override {
     graphs_->end();
     limit_queue();
   }

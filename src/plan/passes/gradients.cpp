@@ -41,21 +41,15 @@ struct Reduction {
   Work finish;
 };
 
-Value passing(const Context& context, const Unit& unit, const char* name, DType dtype,
-              int64_t count) {
-  return context.graph.add_value(
-      {unit.name + name, dtype, 1, count, Storage::arena, Role::communication});
-}
-
 bool narrows(const Context& context) { return context.request.reduce_in != DType::f32; }
 
 // Every rank keeps sums for the whole unit, and they meet once, in the last micro-batch.
 Reduction reduce_once(const Context& context, const Unit& unit) {
   const Value grads = unit.grads;
   const Value sums = unit.sums;
-  const Value sent = narrows(context)
-                         ? passing(context, unit, " sent", context.request.reduce_in, unit.count)
-                         : sums;
+  const Value sent =
+      narrows(context) ? context.buffer(unit.name + " sent", context.request.reduce_in, unit.count)
+                       : sums;
   const Collective collective =
       context.strategy.shards_optimizer() ? Collective::reduce_scatter : Collective::all_reduce;
   const auto start = [=](Frame& f) {
@@ -82,10 +76,10 @@ Reduction reduce_each_time(const Context& context, const Unit& unit) {
   const bool exact = context.request.reproducible;
   Value sent = grads;
   Value widened;
-  if (exact) sent = passing(context, unit, " terms", DType::f64, unit.count);
+  if (exact) sent = context.buffer(unit.name + " terms", DType::f64, unit.count);
   if (narrows(context)) {
-    sent = passing(context, unit, " sent", context.request.reduce_in, unit.count);
-    widened = passing(context, unit, " received", DType::f32, unit.slice.count);
+    sent = context.buffer(unit.name + " sent", context.request.reduce_in, unit.count);
+    widened = context.buffer(unit.name + " received", DType::f32, unit.slice.count);
   }
   const auto start = [=](Frame& f) {
     if (exact) f.run(to_fixed_point(f.moment(), f.read(grads), f.write(sent), false));
@@ -107,7 +101,7 @@ Reduction reduce_each_time(const Context& context, const Unit& unit) {
 void require_writers(const Graph& graph, const Nodes& nodes) {
   std::set<int> touched;
   for (const Node& node : nodes) {
-    for (const Value value : node.reads) touched.insert(value.id);
+    for (const Value value : node.updates) touched.insert(value.id);
   }
   for (const Parameter& parameter : graph.parameters()) {
     const Value used = parameter.whole ? parameter.whole : parameter.value;
@@ -125,7 +119,7 @@ Nodes reduce_gradients(const Context& context, Nodes nodes) {
   std::map<int, const Node*> first_writer;
   std::map<int, const Node*> last_writer;
   for (const Node& node : nodes) {
-    for (const Value value : node.reads) {
+    for (const Value value : node.updates) {
       first_writer.try_emplace(graph.owner(value).id, &node);
       last_writer[graph.owner(value).id] = &node;
     }

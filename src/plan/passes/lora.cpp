@@ -29,16 +29,14 @@ struct Module {
 // The pretrained ones.
 std::vector<Module> modules_of(const Graph& graph, const Lora& lora, const Node& node) {
   if (!node.projection) return {};
-  constexpr std::string_view suffix = ".weight";
   std::vector<Module> modules;
   int64_t first = 0;
   for (const Parameter& p : graph.parameters()) {
     if (p.value != node.projection->weight && p.whole != node.projection->weight) continue;
     const Tensor shape = graph.largest(p.value);
     const int64_t outputs = node.projection->weight_is_out_by_in ? shape.rows : shape.cols;
-    if (p.name.ends_with(suffix) && !is_adapter(p.name) && !lora.is_fresh(p)) {
-      modules.push_back({p.name.substr(0, p.name.size() - suffix.size()), first, outputs});
-    }
+    const bool is_pretrained = p.kind == ParameterKind::weight && !lora.is_fresh(p);
+    if (is_pretrained) modules.push_back({p.module, first, outputs});
     first += outputs;
   }
   return modules;
@@ -53,21 +51,6 @@ std::vector<Module> targets_in(const Graph& graph, const Lora& lora, const Node&
   return modules;
 }
 
-// Dropout needs a key for each row. A model whose rows are not the tokens has declared their keys.
-ops::Dropout dropout_for(Graph& graph, const Lora& lora, const Node& node) {
-  const auto rate = static_cast<float>(lora.dropout);
-  const Rows rows = graph[node.projection.value().x].rows;
-  if (rate == 0 || graph.mode() != Mode::training) return {};
-  if (rows == Extent::tokens) return {graph, rate};
-  for (Value keys{0}; keys.id < graph.value_count(); ++keys.id) {
-    const ValueInfo& info = graph[keys];
-    if (info.storage == Storage::input && info.rows == rows && info.name.ends_with("_keys")) {
-      return {graph, rate, keys};
-    }
-  }
-  throw InputError("{}: lora.dropout is not implemented for {}", lora.where, node.name);
-}
-
 // x A^T for all the modules at once. It is an ordinary projection, with the ordinary derivative.
 Value project_down(Graph& graph, const Lora& lora, const Node& node,
                    const std::vector<Module>& modules) {
@@ -78,12 +61,11 @@ Value project_down(Graph& graph, const Lora& lora, const Node& node,
   std::vector<Value> parts;
   parts.reserve(modules.size());
   for (const Module& module : modules) {
-    parts.push_back(
-        graph.parameter(module.name + std::string(Lora::a_suffix), {lora.rank, inputs}, init));
+    parts.push_back(graph.parameter(module.name, ParameterKind::lora_a, {lora.rank, inputs}, init));
   }
   const Value a = graph.join(modules.front().name + ".lora_A.joined", parts);
   const Value kept =
-      ops::drop(graph, node.name + ".lora_dropout", x, dropout_for(graph, lora, node));
+      ops::drop(graph, node.name + ".lora_dropout", x, static_cast<float>(lora.dropout));
   return ops::linear(graph, node.name + ".lora_A", kept, {.weight = a});
 }
 
@@ -92,8 +74,7 @@ Value project_down(Graph& graph, const Lora& lora, const Node& node,
 void project_up(Graph& graph, const Lora& lora, Node& node, std::vector<Module> modules,
                 Value down) {
   for (Module& module : modules) {
-    module.b =
-        graph.parameter(module.name + std::string(Lora::b_suffix), {module.outputs, lora.rank}, {});
+    module.b = graph.parameter(module.name, ParameterKind::lora_b, {module.outputs, lora.rank}, {});
   }
   const Value y = node.projection.value().y;
   const auto scale = static_cast<float>(lora.scale());
@@ -166,7 +147,7 @@ Nodes add_adapters(Graph& graph, const Lora& lora, Nodes nodes) {
 void freeze_pretrained(Graph& graph, const Lora& lora, const Nodes& forward) {
   require_matches(graph, lora, forward);
   for (const Parameter& parameter : graph.parameters()) {
-    if (!is_adapter(parameter.name) && !lora.is_fresh(parameter)) graph.freeze(parameter.value);
+    if (!parameter.is_adapter() && !lora.is_fresh(parameter)) graph.freeze(parameter.value);
   }
 }
 

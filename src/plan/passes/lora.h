@@ -13,8 +13,8 @@ namespace lockstep {
 struct Lora {
   static constexpr const char* every_target = "all-linear";
   // MODULE.weight gains scale() * B A, which are these.
-  static constexpr std::string_view a_suffix = ".lora_A.weight";
-  static constexpr std::string_view b_suffix = ".lora_B.weight";
+  static constexpr std::string_view a_suffix = suffix_of(ParameterKind::lora_a);
+  static constexpr std::string_view b_suffix = suffix_of(ParameterKind::lora_b);
 
   int64_t rank = 0;  // 0 without LoRA
   double alpha = 0;
@@ -28,6 +28,7 @@ struct Lora {
   double scale() const { return alpha / static_cast<double>(rank); }
 };
 
+// For stored tensors, which have only their names.
 bool is_adapter(std::string_view parameter);
 
 // Puts an adapter beside each targeted projection of the recording that the graph has just made.

@@ -122,9 +122,10 @@ void orthogonalise(Frame& f, Shape shape, const Tensor& directions, const Tensor
 
 class Muon {
  public:
-  Muon(const Context& context, const std::vector<Gradients>& units)
+  Muon(const Context& context, const std::vector<Gradients>& units, AddNode add)
       : context_(context),
-        squares_(Totals::grad_squares_in(context.graph)),
+        add_(std::move(add)),
+        squares_(grad_squares_in(context.graph)),
         working_(context.graph.settings().dtype),
         // Until they are normalised, directions are too small for fp16.
         travelling_(working_ == DType::f32 ? DType::f32 : DType::bf16) {
@@ -135,45 +136,47 @@ class Muon {
       for (const Stack& s : share.stacks) longest_stack = std::max(longest_stack, s.range.count);
     }
     share_ = shares[context.request.rank];
-    held_ = room("Muon's matrices", travelling_, std::ranges::max(shares, {}, &Share::count).count);
-    scratch_ = room("Muon's scratch", working_, 3 * round_up(longest_stack, Unit::alignment));
-    add("make room for Muon", [held = held_](Frame& f) { f.scratch(held); });
+    held_ = context_.buffer("Muon's matrices", travelling_,
+                            std::ranges::max(shares, {}, &Share::count).count);
+    scratch_ =
+        context_.buffer("Muon's scratch", working_, 3 * round_up(longest_stack, Unit::alignment));
+    add_("make room for Muon", [held = held_](Frame& f) { f.scratch(held); });
   }
 
   Value send_directions(const Unit& unit, Value grads) {
-    const Value directions = room(unit.name + " directions", travelling_, unit.count);
+    const Value directions = context_.buffer(unit.name + " directions", travelling_, unit.count);
     const PlanRequest& request = context_.request;
     const kernels::MuonMomentum constants{.clip = request.optimizer.clip,
                                           .beta = request.muon_momentum.value_or(0)};
-    add("Muon's momentum of " + unit.name,
-        [=, momentum = unit.first_moment, kept = unit.kept, squares = squares_,
-         unscaled = request.reproducible, sharded = sharded()](Frame& f) {
-          kernels::MuonMomentum kernel = constants;
-          kernel.grads = f.read(grads);
-          kernel.momentum = f.update(momentum);
-          kernel.direction = f.scratch(directions).slice_cols(kept.first, kept.count);
-          kernel.grad_squares = f.read(squares);
-          kernel.unscale = unscaled ? 1 : 1 / f.moment().loss_scale;
-          f.run(kernel);
-          if (sharded) f.start(Collective::all_gather, directions);
-        });
+    add_("Muon's momentum of " + unit.name,
+         [=, momentum = unit.first_moment, kept = unit.kept, squares = squares_,
+          unscaled = request.reproducible, sharded = sharded()](Frame& f) {
+           kernels::MuonMomentum kernel = constants;
+           kernel.grads = f.read(grads);
+           kernel.momentum = f.update(momentum);
+           kernel.direction = f.scratch(directions).slice_cols(kept.first, kept.count);
+           kernel.grad_squares = f.read(squares);
+           kernel.unscale = unscaled ? 1 : 1 / f.moment().loss_scale;
+           f.run(kernel);
+           if (sharded) f.start(Collective::all_gather, directions);
+         });
     return directions;
   }
 
   void keep_own_matrices(const Unit& unit, Value directions) {
-    add("take own matrices of " + unit.name,
-        [=, own = own_in(unit), held = held_, sharded = sharded()](Frame& f) {
-          if (sharded) f.wait(directions);
-          const Tensor from = f.read(directions), to = f.update(held);
-          for (const Matrix& m : own) {
-            f.run(kernels::Copy{from.slice_cols(m.in_unit, m.shape.count()),
-                                to.slice_cols(m.in_share, m.shape.count())});
-          }
-        });
+    add_("take own matrices of " + unit.name,
+         [=, own = own_in(unit), held = held_, sharded = sharded()](Frame& f) {
+           if (sharded) f.wait(directions);
+           const Tensor from = f.read(directions), to = f.update(held);
+           for (const Matrix& m : own) {
+             f.run(kernels::Copy{from.slice_cols(m.in_unit, m.shape.count()),
+                                 to.slice_cols(m.in_share, m.shape.count())});
+           }
+         });
   }
 
   void orthogonalise_own_matrices() {
-    add("orthogonalise", [stacks = share_.stacks, held = held_, scratch = scratch_](Frame& f) {
+    add_("orthogonalise", [stacks = share_.stacks, held = held_, scratch = scratch_](Frame& f) {
       const Tensor all = f.update(held), spare = f.scratch(scratch);
       for (const auto& [shape, range] : stacks) {
         orthogonalise(f, shape, all.slice_cols(range.first, range.count), spare);
@@ -184,38 +187,36 @@ class Muon {
 
   // Each element is one rank's and zero on the others, so the sum is exact.
   Value send_steps(const Unit& unit) {
-    const Value steps = room(unit.name + " steps", DType::f32, unit.count);
+    const Value steps = context_.buffer(unit.name + " steps", DType::f32, unit.count);
     const Collective sum = sharded() ? Collective::reduce_scatter : Collective::all_reduce;
-    add("return own matrices of " + unit.name,
-        [=, own = own_in(unit), held = held_, working = working_](Frame& f) {
-          Tensor from = f.read(held);
-          from.dtype = working;
-          const Tensor to = f.scratch(steps);
-          f.run(kernels::Zero{to});
-          for (const Matrix& m : own) {
-            f.run(kernels::Copy{from.slice_cols(m.in_share, m.shape.count()),
-                                to.slice_cols(m.in_unit, m.shape.count())});
-          }
-          f.start(sum, steps);
-        });
+    add_("return own matrices of " + unit.name,
+         [=, own = own_in(unit), held = held_, working = working_](Frame& f) {
+           Tensor from = f.read(held);
+           from.dtype = working;
+           const Tensor to = f.scratch(steps);
+           f.run(kernels::Zero{to});
+           for (const Matrix& m : own) {
+             f.run(kernels::Copy{from.slice_cols(m.in_share, m.shape.count()),
+                                 to.slice_cols(m.in_unit, m.shape.count())});
+           }
+           f.start(sum, steps);
+         });
     return steps;
   }
 
   void take_steps(const Unit& unit, Value steps) {
-    add("Muon on " + unit.name,
-        [=, squares = squares_, decay = context_.request.optimizer.weight_decay](Frame& f) {
-          f.wait(steps);
-          f.run(kernels::MuonStep{
-              .weights = f.update(unit.master),
-              .step = f.read(steps).slice_cols(unit.kept.first, unit.kept.count),
-              .working = unit.master == unit.kept_weights ? Tensor{} : f.update(unit.kept_weights),
-              .grad_squares = f.read(squares),
-              .learning_rate = f.moment().learning_rate,
-              .weight_decay = decay});
-        });
+    add_("Muon on " + unit.name,
+         [=, squares = squares_, decay = context_.request.optimizer.weight_decay](Frame& f) {
+           f.wait(steps);
+           f.run(kernels::MuonStep{
+               .weights = f.update(unit.master),
+               .step = f.read(steps).slice_cols(unit.kept.first, unit.kept.count),
+               .working = unit.master == unit.kept_weights ? Tensor{} : f.update(unit.kept_weights),
+               .grad_squares = f.read(squares),
+               .learning_rate = f.moment().learning_rate,
+               .weight_decay = decay});
+         });
   }
-
-  Nodes finish() { return std::move(nodes_); }
 
  private:
   bool sharded() const { return context_.strategy.shards_optimizer(); }
@@ -224,30 +225,23 @@ class Muon {
     std::erase_if(own, [&](const Matrix& matrix) { return matrix.unit != &unit; });
     return own;
   }
-  Value room(std::string name, DType dtype, int64_t count) const {
-    return context_.graph.add_value(
-        {std::move(name), dtype, 1, count, Storage::arena, Role::communication});
-  }
-  void add(std::string name, Work work) {
-    nodes_.push_back(
-        context_.graph.trace(std::move(name), Phase::update, no_block, std::move(work)));
-  }
 
   const Context& context_;
+  AddNode add_;
   Value squares_;
   DType working_;
   DType travelling_;
   Share share_;
   Value held_;  // the share's matrices
   Value scratch_;
-  Nodes nodes_;
 };
 
 }  // namespace
 
-Nodes update_by_muon(const Context& context, const std::vector<Gradients>& units) {
-  if (units.empty()) return {};
-  Muon muon(context, units);
+void update_by_muon(const Context& context, const std::vector<Gradients>& units,
+                    const AddNode& add) {
+  if (units.empty()) return;
+  Muon muon(context, units, add);
   // A unit travels while the one before it is dealt with, so no more than two take up memory.
   const auto overlap = [&](const auto& send, const auto& receive) {
     Value sent = send(units.front());
@@ -260,7 +254,6 @@ Nodes update_by_muon(const Context& context, const std::vector<Gradients>& units
           &Muon::keep_own_matrices);
   muon.orthogonalise_own_matrices();
   overlap([&](const Gradients& of) { return muon.send_steps(*of.unit); }, &Muon::take_steps);
-  return muon.finish();
 }
 
 }  // namespace lockstep::passes

@@ -11,6 +11,11 @@ struct Context {
   const PlanRequest& request;
   const Strategy& strategy;
   const std::vector<Unit>& units;
+
+  // A flat one in the arena, for what is on its way between ranks.
+  Value buffer(std::string name, DType dtype, int64_t count) const {
+    return graph.add_value({std::move(name), dtype, 1, count, Storage::arena, Role::communication});
+  }
 };
 
 // Runs each block's forward nodes again before its backward ones. They write the same values anew,
@@ -31,7 +36,9 @@ struct Gradients {
   const Unit* unit;
   Value grads;  // fp32, for the unit's kept range
 };
-Nodes update_by_muon(const Context& context, const std::vector<Gradients>& units);
+using AddNode = std::function<void(std::string name, Work work)>;
+void update_by_muon(const Context& context, const std::vector<Gradients>& units,
+                    const AddNode& add);
 // The last stage alone: from loaded weights to working ones.
 Nodes publish_weights(const Context& context);
 

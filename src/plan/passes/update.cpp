@@ -9,14 +9,12 @@ namespace {
 class Update {
  public:
   explicit Update(const Context& context)
-      : context_(context), squares_(Totals::grad_squares_in(context.graph)) {}
+      : context_(context), squares_(grad_squares_in(context.graph)) {}
 
   // The fp32 gradients of what this rank keeps.
   Value finish_gradients(const Unit& unit) {
     if (!context_.request.reproducible) return unit.kept_sums;
-    const Value grads =
-        context_.graph.add_value({unit.name + " grads", DType::f32, 1, unit.kept.count,
-                                  Storage::arena, Role::communication});
+    const Value grads = context_.buffer(unit.name + " grads", DType::f32, unit.kept.count);
     add("leave fixed point: " + unit.name, [=, sums = unit.kept_sums](Frame& f) {
       f.run(kernels::Accumulate{.x = f.read(sums), .total = f.write(grads)});
     });
@@ -63,7 +61,7 @@ class Update {
   }
 
   void muon(const std::vector<Gradients>& units) {
-    for (Node& node : update_by_muon(context_, units)) nodes_.push_back(std::move(node));
+    update_by_muon(context_, units, std::bind_front(&Update::add, this));
   }
 
   void cast(const Unit& unit) {

@@ -14,7 +14,7 @@ namespace {
 int64_t distances_within(int64_t longest) { return 2 * round_up(std::max<int64_t>(longest, 1), 8); }
 
 Streams stream_inputs(Graph& graph) {
-  using enum Extent;
+  using namespace extents;
   const auto selection = [&](const std::string& name, Extent rows) {
     return ops::Selection{graph.input(name + ".rows", rows),
                           graph.input(name + ".slots", both_streams)};
@@ -30,10 +30,7 @@ Streams stream_inputs(Graph& graph) {
                      .places = graph.input("places", both_streams),
                      .types = graph.input("key_types",
                                           graph.mode() == Mode::generating ? context : tokens)},
-          .distances = graph.input("distances", distances),
-          .row_keys = graph.input("stream_keys", both_streams),
-          .query_keys = graph.input("query_keys", queries),
-          .distance_keys = graph.input("distance_keys", distances)};
+          .distances = graph.input("distances", distances)};
 }
 
 // Fills those inputs.
@@ -57,10 +54,10 @@ class StreamPacker {
       if (i < span.first_fed) continue;
       push("stream_tokens", example.tokens[i]);
       push("places", start + i);
-      push("stream_keys", draw(random_key, i));
+      push("both_streams.keys", draw(random_key, i));
       if (i < span.first_query) continue;
       query_places_.push_back(static_cast<int32_t>(start + i));
-      push("query_keys", draw(random_key, span.end + i));
+      push("queries.keys", draw(random_key, span.end + i));
       const bool is_target = !example.labels.empty() && example.labels[i] != no_label;
       push("targets.slots", is_target ? size("labels") : -1);
       if (!is_target) continue;
@@ -68,19 +65,19 @@ class StreamPacker {
       push("labels", example.labels[i]);
     }
     push("boundaries", size("stream_tokens"));
-    push("query_boundaries", size("query_keys"));
+    push("query_boundaries", size("queries.keys"));
     push("key_boundaries", size("key_types"));
     push("prefixes", span.reply - 1);
     Sizes& sizes = feed_.sizes;
-    sizes[Extent::longest] = std::max(sizes[Extent::longest], span.end);
-    sizes[Extent::longest_query] =
-        std::max(sizes[Extent::longest_query], span.end - span.first_query);
+    sizes[extents::longest] = std::max(sizes[extents::longest], span.end);
+    sizes[extents::longest_query] =
+        std::max(sizes[extents::longest_query], span.end - span.first_query);
   }
 
   // All of a step's examples drop the same parts of the distances' encodings, so that they can
   // share one projection of them.
   Feed finish(uint64_t step_key) && {
-    const int64_t tokens = size("stream_tokens"), queries = size("query_keys");
+    const int64_t tokens = size("stream_tokens"), queries = size("queries.keys");
     for (int64_t row = 0; row < tokens + queries; ++row) {
       const bool is_query = row >= tokens;
       push(is_query ? "queries.rows" : "content.rows", row);
@@ -90,25 +87,25 @@ class StreamPacker {
       if (!is_query) continue;
       push("stream_tokens", -1);
       push("places", query_places_[row - tokens]);
-      push("stream_keys", feed_.columns["query_keys"][row - tokens]);
+      push("both_streams.keys", feed_.columns["queries.keys"][row - tokens]);
     }
     sort_ids(feed_, "stream_tokens");
     sort_ids(feed_, "masks");
     push("prefixes", 0);  // to be as long as the boundaries
 
     Sizes& sizes = feed_.sizes;
-    const int64_t distances = distances_within(sizes[Extent::longest]);
+    const int64_t distances = distances_within(sizes[extents::longest]);
     for (int64_t distance = distances / 2 - 1; distance >= -distances / 2; --distance) {
       push("distances", distance);
-      push("distance_keys", draw(step_key, distance));
+      push("distances.keys", draw(step_key, distance));
     }
-    sizes[Extent::distances] = distances;
-    sizes[Extent::tokens] = tokens;
-    sizes[Extent::queries] = sizes[Extent::predictions] = queries;
-    sizes[Extent::both_streams] = tokens + queries;
-    sizes[Extent::targets] = size("labels");
-    sizes[Extent::boundaries] = size("boundaries");
-    sizes[Extent::context] = size("key_types");
+    sizes[extents::distances] = distances;
+    sizes[extents::tokens] = tokens;
+    sizes[extents::queries] = sizes[extents::predictions] = queries;
+    sizes[extents::both_streams] = tokens + queries;
+    sizes[extents::targets] = size("labels");
+    sizes[extents::boundaries] = size("boundaries");
+    sizes[extents::context] = size("key_types");
     return std::move(feed_);
   }
 
@@ -140,18 +137,18 @@ int64_t TwoStreamTask::count_targets(const Example& example) const {
 
 void TwoStreamTask::reserve(Sizes& capacity, Mode mode) const {
   const bool generates = mode == Mode::generating;
-  capacity[Extent::queries] = generates ? 1 : capacity[Extent::tokens];
-  capacity[Extent::longest_query] = generates ? 1 : capacity[Extent::longest];
-  capacity[Extent::both_streams] = capacity[Extent::tokens] + capacity[Extent::queries];
-  capacity[Extent::distances] = distances_within(capacity[Extent::longest]);
+  capacity[extents::queries] = generates ? 1 : capacity[extents::tokens];
+  capacity[extents::longest_query] = generates ? 1 : capacity[extents::longest];
+  capacity[extents::both_streams] = capacity[extents::tokens] + capacity[extents::queries];
+  capacity[extents::distances] = distances_within(capacity[extents::longest]);
 }
 
 void TwoStreamTask::build(Graph& graph) const {
   Value states = model_.states(graph, stream_inputs(graph));
   if (graph.mode() != Mode::generating) {
     states = ops::select_rows(graph, "the scored rows", states,
-                              {graph.input("targets.rows", Extent::targets),
-                               graph.input("targets.slots", Extent::queries)});
+                              {graph.input("targets.rows", extents::targets),
+                               graph.input("targets.slots", extents::queries)});
   }
   score_words(graph, model_.word_head(graph, states));
 }
@@ -168,22 +165,25 @@ Feed TwoStreamTask::pack(std::span<const Drawn> examples) const {
 }
 
 // The queries follow the content's padding, and the distances stay centred on 0.
-void TwoStreamTask::pad_within(Feed& feed, const Sizes& padded) const {
+void TwoStreamTask::pad_within(Feed& feed, Sizes& padded) const {
+  padded[extents::both_streams] = padded[extents::tokens] + padded[extents::queries];
+  padded[extents::distances] =
+      std::min(padded[extents::distances], round_up(feed.sizes[extents::distances], 128));
   const auto insert = [&](const char* name, int64_t place, int64_t count, int32_t value) {
     std::vector<int32_t>& column = feed.columns[name];
     column.insert(column.begin() + place, count, value);
   };
-  const int64_t tokens = feed.sizes[Extent::tokens], spare = padded[Extent::tokens] - tokens;
+  const int64_t tokens = feed.sizes[extents::tokens], spare = padded[extents::tokens] - tokens;
   for (const char* name :
-       {"stream_tokens", "stream_keys", "masks", "content.slots", "queries.slots"}) {
+       {"stream_tokens", "both_streams.keys", "masks", "content.slots", "queries.slots"}) {
     insert(name, tokens, spare, -1);
   }
   for (int32_t& row : feed.columns["queries.rows"]) row += static_cast<int32_t>(spare);
   insert("places", tokens, spare, 0);
-  feed.columns["places"].resize(padded[Extent::both_streams], 0);
+  feed.columns["places"].resize(padded[extents::both_streams], 0);
 
-  const int64_t farther = (padded[Extent::distances] - feed.sizes[Extent::distances]) / 2;
-  for (const char* name : {"distances", "distance_keys"}) insert(name, 0, farther, -1);
+  const int64_t farther = (padded[extents::distances] - feed.sizes[extents::distances]) / 2;
+  for (const char* name : {"distances", "distances.keys"}) insert(name, 0, farther, -1);
 }
 
 std::vector<int32_t> TwoStreamTask::go_on(const Example& prompt, std::vector<int32_t> end_tokens,

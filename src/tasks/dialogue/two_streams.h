@@ -15,7 +15,7 @@ class TwoStreamTask : public Task {
   void reserve(Sizes& capacity, Mode mode) const override;
   void build(Graph& graph) const override;
   Feed pack(std::span<const Drawn> examples) const override;
-  void pad_within(Feed& feed, const Sizes& padded) const override;
+  void pad_within(Feed& feed, Sizes& padded) const override;
 
  protected:
   // As NextTokenTask's. Each token is predicted at a slot that is appended for it.

@@ -51,7 +51,7 @@ class Extractive final : public EncoderTask {
   }
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
-    capacity[Extent::predictions] = capacity[Extent::tokens];
+    capacity[extents::predictions] = capacity[extents::tokens];
   }
 
   void build(Graph& graph) const override {
@@ -60,7 +60,7 @@ class Extractive final : public EncoderTask {
       ops::logits(graph, "logits", head.features, head.classifier);
     if (graph.mode() == Mode::generating) return;
     ops::binary_cross_entropy(graph, "the output head", head.features, head.classifier,
-                              graph.input("labels", Extent::targets), Totals::loss_in(graph));
+                              graph.input("labels", extents::targets), graph.total(loss_total));
   }
 
   std::vector<std::string> metrics() const override {

@@ -29,9 +29,9 @@ class AnswerRows {
       boundaries.push_back(static_cast<int32_t>(tokens.size()));
       context_boundaries.push_back(static_cast<int32_t>(order.size()));
     }
-    feed.sizes[Extent::queries] = feed.sizes[Extent::predictions] = std::ssize(tokens);
-    feed.sizes[Extent::longest_query] = 1;
-    feed.sizes[Extent::context] = count_;
+    feed.sizes[extents::answer_tokens] = feed.sizes[extents::predictions] = std::ssize(tokens);
+    feed.sizes[extents::longest_answer] = 1;
+    feed.sizes[extents::context] = count_;
   }
 
  private:
@@ -43,7 +43,7 @@ class AnswerRows {
 Feed without_passages(const Feed& first) {
   Feed feed = Packer().finish();
   feed.columns["source_boundaries"] = first.columns.at("source_boundaries");
-  for (const Extent kept : {Extent::example_boundaries, Extent::longest_example, Extent::memory}) {
+  for (const Extent kept : {extents::source_boundaries, extents::longest_source, extents::memory}) {
     feed.sizes[kept] = first.sizes[kept];
   }
   return feed;
@@ -52,11 +52,10 @@ Feed without_passages(const Feed& first) {
 }  // namespace
 
 Decoding decoding_inputs(Graph& graph) {
-  return {.tokens = id_inputs(graph, "answers", Extent::queries),
-          .boundaries = graph.input("answer_boundaries", Extent::example_boundaries),
-          .row_keys = graph.input("answer_keys", Extent::queries),
-          .source_boundaries = graph.input("source_boundaries", Extent::example_boundaries),
-          .context_order = graph.input("context_order", Extent::context)};
+  return {.tokens = id_inputs(graph, "answers", extents::answer_tokens),
+          .boundaries = graph.input("answer_boundaries", extents::source_boundaries),
+          .source_boundaries = graph.input("source_boundaries", extents::source_boundaries),
+          .context_order = graph.input("context_order", extents::context)};
 }
 
 Feed pack_passages(std::span<const Drawn> examples) {
@@ -73,9 +72,9 @@ Feed pack_passages(std::span<const Drawn> examples) {
     longest = std::max(longest, std::ssize(example.tokens));
   }
   Feed feed = std::move(packer).finish();
-  feed.sizes[Extent::example_boundaries] = std::ssize(boundaries);
-  feed.sizes[Extent::longest_example] = longest;
-  feed.sizes[Extent::memory] = boundaries.back();
+  feed.sizes[extents::source_boundaries] = std::ssize(boundaries);
+  feed.sizes[extents::longest_source] = longest;
+  feed.sizes[extents::memory] = boundaries.back();
   feed.columns["source_boundaries"] = std::move(boundaries);
   feed.columns["answer_boundaries"] = {0};
   return feed;
@@ -85,13 +84,14 @@ void add_answer(Feed& feed, std::span<const int32_t> answer, int32_t start_token
   std::vector<int32_t>& labels = feed.columns["labels"];
   for (size_t i = 0; i < answer.size(); ++i) {
     feed.columns["answers"].push_back(i == 0 ? start_token : answer[i - 1]);
-    feed.columns["answer_keys"].push_back(static_cast<int32_t>(draw(draw(key, 0), i)));
+    feed.columns[keys_column(extents::answer_tokens)].push_back(
+        static_cast<int32_t>(draw(draw(key, 0), i)));
     labels.push_back(answer[i]);
   }
   feed.columns["answer_boundaries"].push_back(static_cast<int32_t>(labels.size()));
-  feed.sizes[Extent::queries] = feed.sizes[Extent::targets] = std::ssize(labels);
-  feed.sizes[Extent::longest_query] =
-      std::max(feed.sizes[Extent::longest_query], std::ssize(answer));
+  feed.sizes[extents::answer_tokens] = feed.sizes[extents::targets] = std::ssize(labels);
+  feed.sizes[extents::longest_answer] =
+      std::max(feed.sizes[extents::longest_answer], std::ssize(answer));
 }
 
 std::vector<std::vector<int32_t>> write_answers(Runner& runner, std::span<const Drawn> examples,
@@ -104,7 +104,7 @@ std::vector<std::vector<int32_t>> write_answers(Runner& runner, std::span<const 
   if (passages == Passages::remembered) feed = without_passages(feed);
   for (int64_t length = 0; length < generation.max_tokens; ++length) {
     rows.add_run(feed, next);
-    if (feed.sizes[Extent::queries] == 0) break;
+    if (feed.sizes[extents::answer_tokens] == 0) break;
     runner.run(feed);
     const std::vector<float> scores = runner.scores("logits", generation.vocabulary);
     const float* row = scores.data();

@@ -74,12 +74,14 @@ class FusionQa final : public Task {
   int64_t sequences_per_example() const override { return deck().fusion_qa.passages; }
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
-    const int64_t examples = capacity[Extent::example_boundaries] - 1;
-    capacity[Extent::queries] = capacity[Extent::targets] = capacity[Extent::context] =
+    const int64_t examples = (capacity[extents::boundaries] - 1) / sequences_per_example();
+    capacity[extents::source_boundaries] = examples + 1;
+    capacity[extents::longest_source] = sequences_per_example() * capacity[extents::longest];
+    capacity[extents::answer_tokens] = capacity[extents::targets] = capacity[extents::context] =
         examples * answer_length_;
-    capacity[Extent::longest_query] = answer_length_;
-    capacity[Extent::predictions] = examples;
-    capacity[Extent::memory] = capacity[Extent::tokens];
+    capacity[extents::longest_answer] = answer_length_;
+    capacity[extents::predictions] = examples;
+    capacity[extents::memory] = capacity[extents::tokens];
   }
 
   void build(Graph& graph) const override {

@@ -76,7 +76,7 @@ class MaskedLm final : public EncoderTask {
   }
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
-    capacity[Extent::predictions] = most_masks_in_prompt;
+    capacity[extents::predictions] = most_masks_in_prompt;
   }
   void build(Graph& graph) const override {
     score_words(graph, model().word_head(graph, labelled_states(graph)));

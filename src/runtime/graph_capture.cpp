@@ -1,0 +1,36 @@
+#include "runtime/graph_capture.h"
+
+#include <utility>
+
+#include "core/digest.h"
+
+namespace lockstep {
+
+void GraphCapture::begin(const Program& program, const Sizes& sizes, const Moment& moment) {
+  // Not the update, whose learning rate and number are new each time. Nor the first micro-batch,
+  // in which the libraries load their kernels.
+  if (&program != &plan_.train || !std::exchange(is_warm_, true)) return;
+
+  // Of all that decides the kernels. The binding fails if the state gains a field.
+  const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = moment;
+  Digest key;
+  key.add(reinterpret_cast<uintptr_t>(this)).add(uint64_t{first}).add(uint64_t{last});
+  for (const auto& [extent, size] : sizes) key.add(extent.name).add(size);
+  // Only the change to fixed point takes these as arguments.
+  if (plan_.request.reproducible) key.add(micro_batches).add_bytes(&loss_scale, sizeof loss_scale);
+  key_ = key.value();
+  device_.begin_capture(*key_);
+}
+
+void GraphCapture::pause_for(const std::function<void()>& collective) {
+  if (!key_ || plan_.request.ranks == 1) return collective();  // a lone rank queues nothing
+  device_.end_capture();
+  collective();
+  device_.begin_capture(++*key_);
+}
+
+void GraphCapture::end() {
+  if (std::exchange(key_, std::nullopt)) device_.end_capture();
+}
+
+}  // namespace lockstep
