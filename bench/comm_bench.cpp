@@ -77,14 +77,15 @@ BENCHMARK(judge_of_many_ranks)->Arg(1000)->Iterations(3)->Unit(benchmark::kMilli
 void checks_of_a_step(benchmark::State& state) {
   Stragglers stragglers;
   std::vector<double> figures(2 * world->size() + 1);
+  const auto log = CollectiveLog::open("benchmark", world->ranks());
   int64_t ticket = 0;
   for ([[maybe_unused]] auto _ : state) {
     progress::set_step(ticket);
     for (int place = 0; place < 28; ++place) progress::at("backward of block 7");
     for (int kernel = 0; kernel < 500; ++kernel) progress::beat();
     for (int bucket = 0; bucket < 14; ++bucket) {
-      collective_log::started("MPI", "all-reduce", ++ticket, {});
-      collective_log::finished(ticket);
+      log->started("MPI", "all-reduce", ++ticket, {});
+      log->finished(ticket);
     }
     std::ranges::fill(figures, 1);
     figures.back() = stop::requested() ? 1 : 0;

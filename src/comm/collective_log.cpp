@@ -3,87 +3,93 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <mutex>
+#include <map>
 
 #include "comm/group.h"
+#include "comm/naming.h"
 #include "core/progress.h"
 
-namespace lockstep::collective_log {
+namespace lockstep {
 namespace {
 
 constexpr int64_t lines_kept = 6;
 
-struct Entry {
-  const char* library = "";
-  const char* kind = "";
-  int64_t ticket = 0;
-  int64_t count = 0;
-  DType dtype = DType::f32;
-  int64_t step = 0;
+using Logs = std::map<std::string, std::shared_ptr<CollectiveLog>>;
+std::mutex logs_mutex;
+Logs& open_logs = *new Logs;  // never destroyed: the watchdog reads on while a library calls exit()
 
-  std::string name() const {
-    return fmt::format("{} {} {} of {} {} values", library, kind, ticket, count, name_of(dtype));
-  }
-};
-
-std::mutex mutex;
-std::array<Entry, 2 * Group::most_in_flight> entries;  // a ring
-int64_t last_started = -1;
-int64_t last_reached = -1;
-int64_t last_finished = -1;
-bool reports_reaching = false;
-std::function<void()> hook;
-
-Entry& entry(int64_t ticket) { return entries[ticket % entries.size()]; }
+Logs copy_of_logs() {
+  const std::scoped_lock lock(logs_mutex);
+  return open_logs;
+}
 
 }  // namespace
 
-void started(const char* library, const char* kind, int64_t ticket, const Tensor& tensor) {
+std::shared_ptr<CollectiveLog> CollectiveLog::open(const std::string& name,
+                                                   const std::vector<int>& ranks) {
+  const auto log = std::make_shared<CollectiveLog>();
+  log->group_ = name + ' ' + list_ranks(ranks);
+  if (name != world) log->suffix_ = " for group " + name;
+  log->entries_.resize(2 * size_t{Group::most_in_flight});
+  const std::scoped_lock lock(logs_mutex);
+  return open_logs[name] = log;
+}
+
+std::vector<CollectiveLog::Summary> CollectiveLog::summaries() {
+  std::vector<Summary> all;
+  for (const auto& [name, log] : copy_of_logs()) all.push_back(log->summary());
+  return all;
+}
+
+void CollectiveLog::abort_all() {
+  for (const auto& [name, log] : copy_of_logs()) {
+    std::unique_lock lock(log->mutex_);
+    const std::function<void()> hook = log->abort_hook_;
+    lock.unlock();
+    if (hook) hook();
+  }
+}
+
+void CollectiveLog::started(const char* library, const char* kind, int64_t ticket,
+                            const Tensor& tensor) {
   const int64_t step = progress::snapshot().step;
-  const std::scoped_lock lock(mutex);
-  if (last_started < 0 || ticket <= last_started)
-    last_reached = last_finished = ticket - 1;  // a new group
-  entry(ticket) = {library, kind, ticket, tensor.count(), tensor.dtype, step};
-  last_started = ticket;
+  const std::scoped_lock lock(mutex_);
+  entries_[ticket % entries_.size()] = {library, kind, tensor.count(), tensor.dtype, step};
+  started_ = ticket;
 }
 
-void reached(int64_t ticket) {
-  const std::scoped_lock lock(mutex);
-  reports_reaching = true;
-  if (ticket > last_reached) progress::beat();
-  last_reached = std::max(last_reached, ticket);
+void CollectiveLog::reached(int64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  reports_reaching_ = true;
+  if (ticket > reached_) progress::beat();
+  reached_ = std::max(reached_, ticket);
 }
 
-void finished(int64_t ticket) {
-  const std::scoped_lock lock(mutex);
-  if (ticket > last_finished) progress::beat();
-  last_finished = std::max(last_finished, ticket);
+void CollectiveLog::finished(int64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket > finished_) progress::beat();
+  finished_ = std::max(finished_, ticket);
 }
 
-void set_abort_hook(std::function<void()> new_hook) {
-  const std::scoped_lock lock(mutex);
-  hook = std::move(new_hook);
+void CollectiveLog::set_abort_hook(std::function<void()> hook) {
+  const std::scoped_lock lock(mutex_);
+  abort_hook_ = std::move(hook);
 }
 
-std::function<void()> abort_hook() {
-  const std::scoped_lock lock(mutex);
-  return hook;
-}
-
-Summary summary() {
-  const std::scoped_lock lock(mutex);
-  Summary summary{reports_reaching ? std::max(last_reached, last_finished) : last_started,
-                  last_finished};
-  if (last_finished < last_started) summary.pending = entry(last_finished + 1).name();
+CollectiveLog::Summary CollectiveLog::summary() const {
+  const std::scoped_lock lock(mutex_);
+  Summary summary{group_, reports_reaching_ ? std::max(reached_, finished_) : started_, finished_};
   // The lines surround the point at which the finished ones end.
-  const int64_t last = std::min(last_started, last_finished + lines_kept / 2);
-  for (int64_t ticket = std::max<int64_t>(last - lines_kept + 1, 0); ticket <= last; ++ticket) {
-    if (*entry(ticket).kind == '\0') continue;
-    summary.recent += fmt::format("  {} in step {}: {}\n", entry(ticket).name(), entry(ticket).step,
-                                  ticket <= last_finished ? "finished" : "unfinished");
+  const int64_t last = std::min(started_, finished_ + lines_kept / 2);
+  for (int64_t ticket = std::max<int64_t>(last - lines_kept + 1, 1); ticket <= last; ++ticket) {
+    const Entry& entry = entries_[ticket % entries_.size()];
+    const std::string name = fmt::format("{} {} {} of {} {} values{}", entry.library, entry.kind,
+                                         ticket, entry.count, name_of(entry.dtype), suffix_);
+    if (ticket == finished_ + 1) summary.pending = name;
+    summary.recent += fmt::format("  {} in step {}: {}\n", name, entry.step,
+                                  ticket <= finished_ ? "finished" : "unfinished");
   }
   return summary;
 }
 
-}  // namespace lockstep::collective_log
+}  // namespace lockstep

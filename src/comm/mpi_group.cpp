@@ -54,7 +54,8 @@ bool all_done(std::vector<MPI_Request>& requests) {
 class MpiGroup final : public Group {
  public:
   explicit MpiGroup(World& world)
-      : rank_(world.rank()),
+      : log_(CollectiveLog::open(CollectiveLog::world, world.ranks())),
+        rank_(world.rank()),
         size_(world.size()),
         piece_bytes_(
             std::max(inbox_bytes / std::max(size_ - 1, 1) / 64 * 64, smallest_piece_bytes)),
@@ -93,7 +94,7 @@ class MpiGroup final : public Group {
   void poll() override {
     while (!queue_.empty() && advance(queue_.front())) {
       queue_.pop_front();
-      collective_log::finished(++finished_);
+      log_->finished(++finished_);
     }
   }
 
@@ -133,7 +134,7 @@ class MpiGroup final : public Group {
                      name_of(tensor.dtype));
     }
     if (std::ssize(queue_) >= most_in_flight) wait(finished_ + 1);
-    collective_log::started("MPI", collective.kind, ++started_, tensor);
+    log_->started("MPI", collective.kind, ++started_, tensor);
 
     // Ranks that disagree on a collective use different tags. They then stall, and the watchdog
     // shows the difference, where matching messages would have given wrong sums.
@@ -245,6 +246,7 @@ class MpiGroup final : public Group {
     }
   }
 
+  std::shared_ptr<CollectiveLog> log_;
   int rank_;
   int size_;
   int64_t piece_bytes_;

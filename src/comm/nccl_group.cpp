@@ -58,11 +58,14 @@ bool has_fired(const Event& event) {
 class NcclGroup final : public Group {
  public:
   NcclGroup(World& world, cuda::Gpu& gpu)
-      : world_(world), gpu_(gpu), communicator_(std::make_shared<NcclCommunicator>(world)) {
+      : world_(world),
+        gpu_(gpu),
+        log_(CollectiveLog::open(CollectiveLog::world, world.ranks())),
+        communicator_(std::make_shared<NcclCommunicator>(world)) {
     // The hook may outlive the group, so they share the communicator.
-    collective_log::set_abort_hook([communicator = communicator_] { communicator->abort(); });
+    log_->set_abort_hook([communicator = communicator_] { communicator->abort(); });
     communicator_->join();
-    collective_log::reached(reached_);
+    log_->reached(reached_);
     gpu_.set_wait_hooks({.attend = [this] { attend(); },
                          .blocking_collective = [this] { return holding_up(awaited_); }});
   }
@@ -112,15 +115,15 @@ class NcclGroup final : public Group {
     // After the events, because a collective that fails or is aborted may also end.
     communicator_->check(oldest);
     finished_ = ended;
-    collective_log::reached(reached_);
-    collective_log::finished(finished_);
+    log_->reached(reached_);
+    log_->finished(finished_);
   }
 
   void close() override {
     wait_on_host(started_);
     gpu_.set_wait_hooks({});
     communicator_->close();
-    collective_log::set_abort_hook({});
+    log_->set_abort_hook({});
   }
 
  private:
@@ -153,7 +156,7 @@ class NcclGroup final : public Group {
     wait_on_host(ticket - most_in_flight);
     Collective& collective = slot(ticket);
     const std::string& name = collective.name = fmt::format("NCCL {} {}", kind, ticket);
-    collective_log::started("NCCL", kind, ticket, tensor);
+    log_->started("NCCL", kind, ticket, tensor);
     cuda::check(cudaEventRecord(collective.ready.get(), gpu_.stream()), name);
     cuda::check(cudaStreamWaitEvent(stream_.get(), collective.ready.get(), 0), name);
     communicator_->call(name, enqueue);
@@ -184,6 +187,7 @@ class NcclGroup final : public Group {
 
   World& world_;
   cuda::Gpu& gpu_;
+  std::shared_ptr<CollectiveLog> log_;
   std::shared_ptr<NcclCommunicator> communicator_;
   Stream stream_ = urgent_stream();
   std::array<Collective, most_in_flight> collectives_;

@@ -5,6 +5,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <numeric>
 
 #include "comm/launcher.h"
 #include "comm/mpi_check.h"
@@ -58,6 +59,12 @@ World::World() : host_(host_name()) {
 }
 
 void World::close() { MPI_Finalize(); }
+
+std::vector<int> World::ranks() const {
+  std::vector<int> all(size_);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
 
 void World::barrier() {
   MPI_Request request{};

@@ -26,6 +26,7 @@ class World {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  std::vector<int> ranks() const;                 // 0 to size() - 1
   int local_rank() const { return local_rank_; }  // among the ranks on this node
   int local_size() const { return local_size_; }
   int node() const { return node_; }  // the lowest rank on this node

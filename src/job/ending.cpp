@@ -54,7 +54,7 @@ void end_process(ExitCode code, Deaf deaf) {
   if (deaf == Deaf::a_node) attempt(launcher::end_if_it_lingers);
   attempt([] {
     std::fflush(stdout);
-    if (const std::function<void()> hook = collective_log::abort_hook()) hook();
+    CollectiveLog::abort_all();
   });
   // Unless told otherwise, srun lets the other tasks outlive a failed one.
   if (deaf != Deaf::nobody && launcher::is_present() && !launcher::under_mpirun()) {

@@ -21,7 +21,7 @@ void print_error(const std::string& message);
 // What will not hear the order to end, and so might keep the launcher waiting.
 enum class Deaf { nobody, a_rank, a_node };
 
-// Halts the main thread, attempts the group's abort, and exits without destructors.
+// Halts the main thread, attempts the groups' aborts, and exits without destructors.
 [[noreturn]] void end_process(ExitCode code, Deaf deaf = Deaf::nobody);
 
 // Seconds for which this process has been running. A job that a scheduler or Ctrl-Z suspends

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <set>
 
 #include "comm/naming.h"
 
@@ -18,13 +20,6 @@ Ranks ranks_where(const WatchedRanks& ranks, const std::function<bool(const Watc
     if (!ranks[rank].has_left && holds(ranks[rank])) found.push_back(rank);
   }
   return found;
-}
-
-std::vector<Camp> camps_by(const WatchedRanks& ranks,
-                           const std::function<std::string(const Heartbeat&)>& value) {
-  std::vector<std::string> values;
-  for (const WatchedRank& rank : ranks) values.push_back(value(rank.last));
-  return camps_of(values);
 }
 
 // "rank 2 (node17, GPU 2)" or "ranks 8-15 (node18)"
@@ -71,32 +66,63 @@ std::string blame_silence(const WatchedRanks& ranks, const Ranks& silent, int ju
                " (no heartbeat: stopped, frozen or cut off from the network)");
 }
 
+// Where a group's members stand at the first collective that one of them has not finished.
+struct GroupState {
+  int64_t oldest = INT64_MAX;
+  Ranks absent;
+  Ranks inside;
+  std::string collective;  // as the first of those inside names it
+};
+
+// Tickets mean nothing outside their group.
+std::map<std::string, GroupState> group_states(const WatchedRanks& ranks) {
+  std::map<std::string, GroupState> states;
+  for (const WatchedRank& rank : ranks) {
+    for (const CollectiveLog::Summary& log : rank.last.groups) {
+      states[log.group].oldest = std::min(states[log.group].oldest, log.finished + 1);
+    }
+  }
+  for (const int rank : ranks_where(ranks, [](auto&) { return true; })) {
+    for (const CollectiveLog::Summary& log : ranks[rank].last.groups) {
+      GroupState& state = states[log.group];
+      if (log.finished >= state.oldest) continue;
+      const bool is_inside = log.reached >= state.oldest;
+      if (is_inside && state.inside.empty()) state.collective = log.pending;
+      (is_inside ? state.inside : state.absent).push_back(rank);
+    }
+  }
+  return states;
+}
+
 // Every rank answers, and every rank waits.
 std::string describe_deadlock(const WatchedRanks& ranks, double timeout) {
-  int64_t oldest = INT64_MAX;  // the first collective that some rank has not finished
-  for (const WatchedRank& rank : ranks)
-    oldest = std::min(oldest, rank.last.collectives.finished + 1);
-  const Ranks absent =
-      ranks_where(ranks, [&](auto& r) { return r.last.collectives.reached < oldest; });
-  const Ranks inside = ranks_where(ranks, [&](auto& r) {
-    return r.last.collectives.reached >= oldest && r.last.collectives.finished < oldest;
-  });
-  if (!absent.empty() && !inside.empty()) {
+  const std::map<std::string, GroupState> states = group_states(ranks);
+  std::set<int> held;  // inside one group's collective, and so not to blame for missing another's
+  for (const auto& [group, state] : states) held.insert(state.inside.begin(), state.inside.end());
+  for (const auto& [group, state] : states) {
+    Ranks absent = state.absent;
+    std::erase_if(absent, [&](int rank) { return held.contains(rank); });
+    if (absent.empty() || state.inside.empty()) continue;
+    const progress::Snapshot& first = ranks[absent.front()].last.progress;
     return fmt::format(
         "{} {} made no progress for {:g} s; last seen in {}, waiting in {}; {} {} in {}",
         name_with_hosts(ranks, absent), absent.size() == 1 ? "has" : "have", timeout,
-        name_position(ranks[absent.front()].last.progress),
-        ranks[absent.front()].last.progress.waiting_in, name_ranks(inside),
-        inside.size() == 1 ? "waits" : "wait", ranks[inside.front()].last.collectives.pending);
+        name_position(first), first.waiting_in, name_ranks(state.inside),
+        state.inside.size() == 1 ? "waits" : "wait", state.collective);
   }
 
-  const std::vector<Camp> camps = camps_by(ranks, [&](const Heartbeat& beat) {
-    const bool in_collective = !inside.empty() && !beat.collectives.pending.empty();
-    return fmt::format("{} ({})",
-                       in_collective ? beat.collectives.pending : beat.progress.waiting_in,
-                       name_position(beat.progress));
-  });
-  const std::string waits = name_camps(camps);
+  std::vector<std::string> places;
+  for (const WatchedRank& rank : ranks) {
+    std::string pending;
+    for (const CollectiveLog::Summary& log : rank.last.groups) {
+      if (log.pending.empty() || states.at(log.group).inside.empty()) continue;
+      pending += (pending.empty() ? "" : " and ") + log.pending;
+    }
+    places.push_back(fmt::format("{} ({})",
+                                 pending.empty() ? rank.last.progress.waiting_in : pending,
+                                 name_position(rank.last.progress)));
+  }
+  const std::string waits = name_camps(camps_of(places));
   std::string text =
       fmt::format("no rank has made progress for {:g} s; all wait: {}", timeout, waits);
   if (waits.find("NCCL") != std::string::npos) {
@@ -109,24 +135,28 @@ std::string describe_deadlock(const WatchedRanks& ranks, double timeout) {
 
 }  // namespace
 
-Heartbeat Heartbeat::now() { return {progress::snapshot(), collective_log::summary()}; }
+Heartbeat Heartbeat::now() { return {progress::snapshot(), CollectiveLog::summaries()}; }
 
 Fields Heartbeat::to_message() const {
-  return {"heartbeat",
-          std::to_string(progress.beats),
-          std::to_string(progress.step),
-          progress.device,
-          progress.place,
-          progress.waiting_in,
-          std::to_string(collectives.reached),
-          std::to_string(collectives.finished),
-          collectives.pending,
-          collectives.recent};
+  Fields message{"heartbeat",
+                 std::to_string(progress.beats),
+                 std::to_string(progress.step),
+                 progress.device,
+                 progress.place,
+                 progress.waiting_in};
+  for (const CollectiveLog::Summary& log : groups) {
+    message.insert(message.end(), {log.group, std::to_string(log.reached),
+                                   std::to_string(log.finished), log.pending, log.recent});
+  }
+  return message;
 }
 
 Heartbeat Heartbeat::from_message(const Fields& m) {
-  return {{std::stoull(m.at(1)), std::stoll(m.at(2)), m.at(3), m.at(4), m.at(5)},
-          {std::stoll(m.at(6)), std::stoll(m.at(7)), m.at(8), m.at(9)}};
+  Heartbeat beat{{std::stoull(m.at(1)), std::stoll(m.at(2)), m.at(3), m.at(4), m.at(5)}};
+  for (size_t i = 6; i + 5 <= m.size(); i += 5) {
+    beat.groups.push_back({m[i], std::stoll(m[i + 1]), std::stoll(m[i + 2]), m[i + 3], m[i + 4]});
+  }
+  return beat;
 }
 
 std::string diagnose_stall(const WatchedRanks& ranks, int judge, double now, double timeout,
@@ -166,11 +196,11 @@ std::string describe_ranks(const WatchedRanks& ranks, double now) {
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     const Heartbeat& last = ranks[rank].last;
     const std::string& wait = last.progress.waiting_in;
-    text +=
-        fmt::format("{}: {}, {}; last progress {:.1f} s ago, last heartbeat {:.1f} s ago\n{}",
-                    name_with_hosts(ranks, {rank}), name_position(last.progress),
-                    wait.empty() ? "at work" : "waiting in " + wait, now - ranks[rank].advanced_at,
-                    now - ranks[rank].heard_at, last.collectives.recent);
+    text += fmt::format("{}: {}, {}; last progress {:.1f} s ago, last heartbeat {:.1f} s ago\n",
+                        name_with_hosts(ranks, {rank}), name_position(last.progress),
+                        wait.empty() ? "at work" : "waiting in " + wait,
+                        now - ranks[rank].advanced_at, now - ranks[rank].heard_at);
+    for (const CollectiveLog::Summary& log : last.groups) text += log.recent;
   }
   return text;
 }

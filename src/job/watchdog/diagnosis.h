@@ -12,7 +12,7 @@ namespace lockstep {
 
 struct Heartbeat {
   progress::Snapshot progress;
-  collective_log::Summary collectives;
+  std::vector<CollectiveLog::Summary> groups;
 
   static Heartbeat now();
   static Heartbeat from_message(const Fields& message);
