@@ -1,4 +1,3 @@
-
 #include "cli/commands.h"
 #include "cli/scaling.h"
 #include "core/log.h"
@@ -20,8 +19,7 @@ Supposition suppose(const Deck& deck, int ranks) {
   const auto [gpus, why_none, is_broken] = deck.device == "cpu" ? VisibleGpus{} : visible_gpus();
   const bool on_gpu = deck.device == "cuda" || gpus > 0 || is_broken;
   if (ranks == 0) ranks = std::max(gpus, 1);
-  const int64_t share = std::max<int64_t>(std::ssize(allowed_cores()) / ranks, 1);
-  const auto threads = static_cast<int>(deck.parallel.threads.value_or(share));
+  const auto threads = static_cast<int>(deck.parallel.threads.value_or(share_of_cores(ranks)));
   Supposition result{{on_gpu ? DeviceKind::cuda : DeviceKind::cpu, DType::bf16, threads, ranks, 0,
                       assumed_gpu_bytes},
                      "assumed; set memory.limit"};

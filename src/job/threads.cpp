@@ -11,6 +11,7 @@
 #include <set>
 
 #include "comm/launcher.h"
+#include "core/cgroups.h"
 #include "core/log.h"
 
 namespace lockstep {
@@ -50,6 +51,15 @@ double quota_in(const std::string& folder) {
   return quota > 0 && period > 0 ? quota / period : 0;
 }
 
+// From one rank's share of the cores and of the quota, which is 0 if there is none.
+int threads_for(double cores, double quota) {
+  if (quota > 0) cores = std::min(cores, quota);
+  if (const char* text = std::getenv("OMP_NUM_THREADS"); text != nullptr && std::atoi(text) > 0) {
+    cores = std::min<double>(cores, std::atoi(text));
+  }
+  return std::max(1, static_cast<int>(cores + 1e-6));
+}
+
 void warn_if_pinned(size_t own_cores, size_t cores_in_use) {
   if (!launcher::is_present() || own_cores > 1) return;
   const size_t available = cores_of(cpus_of(getppid())).size();
@@ -75,19 +85,10 @@ std::vector<int> allowed_cores() {
 
 CpuQuota cpu_quota(const std::string& root) {
   CpuQuota tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') &&
-                                          std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    const std::string mount =
-        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    for (path += '/'; path.find('/') != std::string::npos;) {
-      path.resize(path.rfind('/'));
-      const double cores = quota_in(mount + path);
-      if (cores > 0 && (tightest.cores == 0 || cores < tightest.cores)) tightest = {cores, path};
-    }
+  for (const Cgroup& group : cgroups_of("cpu", root)) {
+    const double cores = quota_in(group.folder);
+    if (cores > 0 && (tightest.cores == 0 || cores < tightest.cores))
+      tightest = {cores, group.name};
   }
   return tightest;
 }
@@ -109,11 +110,12 @@ int share_of_cores(World& world) {
 
   double share = 0;
   for (const int core : cores) share += 1.0 / ranks_on_core[core];
-  if (quota.cores > 0) share = std::min(share, quota.cores / ranks_in_cgroup);
-  if (const char* text = std::getenv("OMP_NUM_THREADS"); text != nullptr && std::atoi(text) > 0) {
-    share = std::min<double>(share, std::atoi(text));
-  }
-  return std::max(1, static_cast<int>(share + 1e-6));
+  return threads_for(share, quota.cores / ranks_in_cgroup);
+}
+
+int share_of_cores(int local_ranks) {
+  return threads_for(static_cast<double>(allowed_cores().size()) / local_ranks,
+                     cpu_quota().cores / local_ranks);
 }
 
 }  // namespace lockstep

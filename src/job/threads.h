@@ -10,6 +10,8 @@ namespace lockstep {
 // On all ranks together: this rank's share of the cores that its affinity mask and its cgroup's
 // quota allow, and at most OMP_NUM_THREADS. Warns if the launcher's binding leaves cores idle.
 int share_of_cores(World& world);
+// The same without a job, for so many unbound ranks on this machine.
+int share_of_cores(int local_ranks);
 
 // The physical cores that this process may run on, each as the lowest of its CPU numbers.
 std::vector<int> allowed_cores();
@@ -18,7 +20,7 @@ struct CpuQuota {
   double cores = 0;    // 0: no limit
   std::string cgroup;  // that sets it
 };
-// The tightest limit on this process. `root` is prefixed to /proc and /sys.
-CpuQuota cpu_quota(const std::string& root = "");
+// The tightest limit on this process. `root` stands for "/".
+CpuQuota cpu_quota(const std::string& root = "/");
 
 }  // namespace lockstep
