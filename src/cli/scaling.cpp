@@ -9,12 +9,13 @@ namespace {
 
 constexpr int most_ranks = 1024;
 
-// What is left open is an H100 with 400 Gbit/s InfiniBand, or a server's cores.
 Speeds speeds_for(const EstimateOptions& given, const Hardware& hardware) {
-  const bool gpu = hardware.device == DeviceKind::cuda;
-  return {1e12 * given.tflops.value_or(gpu ? 600 : 0.07 * hardware.threads),
-          1e9 * given.memory_bandwidth.value_or(gpu ? 2500 : 10.0 * hardware.threads),
-          1e9 * given.bandwidth.value_or(gpu ? 45 : 3), 1e-6 * given.latency.value_or(10)};
+  Speeds speeds = assumed_speeds(hardware.device, hardware.threads);
+  if (given.tflops) speeds.flops = 1e12 * *given.tflops;
+  if (given.memory_bandwidth) speeds.memory_bandwidth = 1e9 * *given.memory_bandwidth;
+  if (given.bandwidth) speeds.link_bandwidth = 1e9 * *given.bandwidth;
+  if (given.latency) speeds.latency = 1e-6 * *given.latency;
+  return speeds;
 }
 
 }  // namespace

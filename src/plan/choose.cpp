@@ -3,50 +3,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
+#include <cmath>
+
+#include "plan/estimate.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int most_ranks_to_advise = 1024;
 
-// Rough times, in units of one token's forward and backward pass. All of them grow with the
-// parameter count, so the model drops out. They only have to put the strategies in order.
-struct Costs {
-  int64_t ample_micro_tokens;  // more makes no GEMM faster
-  int64_t reproducible_micro_tokens;
-  double micro_batch;  // reading the weights and adding to the gradients once more
-  double exchange;     // a reduce-scatter or all-gather of fp32 values for all parameters
-  double update;
-};
-constexpr Costs cpu_costs{2048, 1024, 32, 24, 32};
-constexpr Costs gpu_costs{65536, 8192, 400, 2000, 700};
-
-const Costs& costs_of(const PlanRequest& request) {
-  return request.device == DeviceKind::cpu ? cpu_costs : gpu_costs;
-}
-
-double time_of_step(const PlanRequest& request, const Strategy& strategy) {
-  const Costs& costs = costs_of(request);
-  const int64_t tokens = ceil_div(request.batch_size, request.ranks) * request.largest_example();
-  const auto turns = static_cast<double>(ceil_div(tokens, strategy.micro_tokens));
-  const double gather = size_of(request.dtype) / 4.0;
-  const double reduce = size_of(request.reduce_in) / 4.0;
-  const std::array exchanges{2 * reduce, reduce + gather, turns * reduce + gather,
-                             turns * (reduce + 2 * gather)};
-  return static_cast<double>(tokens) * (strategy.recompute ? 4.0 / 3 : 1) +
-         turns * costs.micro_batch + exchanges.at(strategy.zero) * costs.exchange +
-         costs.update / (strategy.shards_optimizer() ? request.ranks : 1);
-}
-
-std::vector<int64_t> micro_sizes(const PlanRequest& request) {
-  const Costs& costs = costs_of(request);
+// Largest first.
+std::vector<int64_t> micro_sizes(const PlanRequest& request, const Pinned& pinned) {
+  if (pinned.micro_tokens) return {*pinned.micro_tokens};
+  const bool on_cpu = request.device == DeviceKind::cpu;
   // It decides the bits, so neither the ranks nor their memory may decide it.
   if (request.reproducible)
-    return {std::max(request.largest_example(), costs.reproducible_micro_tokens)};
+    return {std::max<int64_t>(request.largest_example(), on_cpu ? 1024 : 8192)};
 
+  const int64_t ample_tokens = on_cpu ? 2048 : 65536;  // more make no GEMM faster
   const int64_t share = request.largest_share() / request.largest_example();
-  const int64_t ample = std::max<int64_t>(costs.ample_micro_tokens / request.largest_example(), 1);
+  const int64_t ample = std::max<int64_t>(ample_tokens / request.largest_example(), 1);
   std::vector<int64_t> sizes;
   for (int64_t rows = ceil_div(share, ceil_div(share, ample));; rows = ceil_div(rows, 2)) {
     sizes.push_back(rows * request.largest_example());
@@ -54,36 +30,27 @@ std::vector<int64_t> micro_sizes(const PlanRequest& request) {
   }
 }
 
+// Each sends more than the one before, and keeps less.
 std::vector<int> stages(const PlanRequest& request, const std::optional<int>& pinned) {
   if (request.mode == Mode::generating) return {0};  // each rank goes its own way
   const bool training = request.mode == Mode::training;
   if (pinned) return {training || *pinned == 3 ? *pinned : 0};
   if (request.ranks == 1) return {0};
-  return training ? std::vector{0, 1, 2, 3} : std::vector{0, 3};
+  if (!training) return {0, 3};
+  // Stage 1 gathers weights where stage 0 gathers gradients, which are seldom the narrower.
+  const bool stage_0_sends_less = size_of(request.reduce_in) < size_of(request.dtype);
+  return stage_0_sends_less ? std::vector{0, 1, 2, 3} : std::vector{1, 2, 3};
 }
 
-std::vector<Strategy> fastest_first(const PlanRequest& request, const Pinned& pinned) {
-  std::vector<Strategy> strategies;
-  const auto sizes = pinned.micro_tokens ? std::vector{*pinned.micro_tokens} : micro_sizes(request);
-  for (const int64_t micro_tokens : sizes) {
-    for (const int zero : stages(request, pinned.zero)) {
-      if (request.mode != Mode::training || pinned.recompute != true) {
-        strategies.push_back({micro_tokens, zero, false});
-      }
-      if (request.mode == Mode::training && pinned.recompute != false) {
-        strategies.push_back({micro_tokens, zero, true});
-      }
-    }
-  }
-  std::ranges::stable_sort(
-      strategies, {}, [&](const Strategy& strategy) { return time_of_step(request, strategy); });
-  return strategies;
+std::vector<bool> recomputations(const PlanRequest& request, const Pinned& pinned) {
+  if (request.mode != Mode::training) return {false};
+  return pinned.recompute ? std::vector{*pinned.recompute} : std::vector{false, true};
 }
 
 // Whether it fits with every saving, which is the least memory for any model of some depth.
 bool can_fit(const PlanRequest& request, const Pinned& pinned, int64_t supply) {
-  const Strategy leanest{pinned.micro_tokens.value_or(micro_sizes(request).back()),
-                         stages(request, pinned.zero).back(), pinned.recompute.value_or(true)};
+  const Strategy leanest{micro_sizes(request, pinned).back(), stages(request, pinned.zero).back(),
+                         recomputations(request, pinned).back()};
   return Plan(request, leanest).memory.peak() <= supply;
 }
 
@@ -111,21 +78,35 @@ Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t suppl
     first.rank = 0;
     return {request, choose_plan(first, pinned, supply).strategy};
   }
-  const int64_t fewest_tokens = pinned.micro_tokens.value_or(micro_sizes(request).back());
-  // Planning takes time, so each stage is first tried with its smallest micro-batch.
-  std::map<std::pair<int, bool>, bool> can_ever_fit;
-  std::optional<Plan> smallest;
-  for (const Strategy& strategy : fastest_first(request, pinned)) {
-    const auto [entry, is_new] = can_ever_fit.try_emplace({strategy.zero, strategy.recompute});
-    if (is_new) {
-      Plan least(request, {fewest_tokens, strategy.zero, strategy.recompute});
-      entry->second = least.memory.peak() <= supply;
-      if (!smallest || least.memory.peak() < smallest->memory.peak()) smallest = std::move(least);
+  const std::vector<int64_t> sizes = micro_sizes(request, pinned);
+  const std::vector<int> zeros = stages(request, pinned.zero);
+  const std::vector<bool> recomputes = recomputations(request, pinned);
+  Plan best(request, {sizes.front(), zeros.front(), recomputes.front()});
+  if (best.memory.peak() <= supply) return best;
+
+  const Speeds speeds = assumed_speeds(request.device, request.threads);
+  double best_seconds = INFINITY;  // until one fits; till then `best` is the smallest
+  const auto consider = [&](const Strategy& strategy) {
+    Plan plan(request, strategy);
+    const bool fits = plan.memory.peak() <= supply;
+    const double seconds = fits ? estimate_step(plan, speeds).seconds() : INFINITY;
+    if (std::pair(seconds, plan.memory.peak()) < std::pair(best_seconds, best.memory.peak())) {
+      best = std::move(plan);
+      best_seconds = seconds;
     }
-    if (!entry->second) continue;
-    if (Plan plan(request, strategy); plan.memory.peak() <= supply) return plan;
+    return fits;
+  };
+  // Every saving costs time, so it is planned only with micro-batches that do not fit without it.
+  std::vector<int64_t> too_large(zeros.size(), std::ssize(sizes));  // how many sizes, by stage
+  for (const bool recompute : recomputes) {
+    int64_t count = std::ssize(sizes);
+    for (size_t stage = 0; stage < zeros.size(); ++stage) {
+      count = std::min(count, too_large[stage]);
+      const auto fits = [&](int64_t i) { return consider({sizes[i], zeros[stage], recompute}); };
+      too_large[stage] = count = first_that(0, count - 1, fits).value_or(count);
+    }
   }
-  return std::move(smallest).value();
+  return best;
 }
 
 std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_t supply,

@@ -14,7 +14,8 @@ struct Pinned {
   std::optional<bool> recompute;
 };
 
-// The fastest plan whose peak is within `supply` bytes. If there is none, the smallest.
+// The plan without savings if its peak is within `supply` bytes, or else the fastest that is, by
+// estimate_step. If there is none, the smallest.
 Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t supply);
 
 // For a request that does not fit: the smallest changes that would, as the end of a sentence.

@@ -17,10 +17,10 @@ double seconds_of_pass(const Speeds& speeds, int ranks, double bytes) {
 }
 
 // Runs one program on two clocks: that of the kernels, and that of the link.
-class Rehearsal final : private Frame {
+class Simulation final : private Frame {
  public:
   // `fill` is the share of a micro-batch's capacity that is used.
-  Rehearsal(const Plan& plan, const Speeds& speeds, const Moment& moment, double fill)
+  Simulation(const Plan& plan, const Speeds& speeds, const Moment& moment, double fill)
       : plan_(plan), speeds_(speeds), fill_(fill) {
     sizes_ = plan.graph.settings().capacity;
     moment_ = moment;
@@ -72,6 +72,11 @@ class Rehearsal final : private Frame {
 
 }  // namespace
 
+Speeds assumed_speeds(DeviceKind device, int threads) {
+  if (device == DeviceKind::cuda) return {600e12, 2500e9, 45e9, 10e-6};
+  return {70e9 * threads, 10e9 * threads, 3e9, 10e-6};
+}
+
 StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
   const PlanRequest& request = plan.request;
   const int64_t examples = ceil_div(request.batch_size, request.ranks);
@@ -82,16 +87,17 @@ StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
   // The step's two sums on the host.
   StepEstimate total{.exposed = 4 * seconds_of_pass(speeds, request.ranks, 0)};
   const auto add = [&](const Program& program, int64_t times, const Moment& moment, double share) {
-    const StepEstimate one = Rehearsal(plan, speeds, moment, share).play(program);
+    const StepEstimate one = Simulation(plan, speeds, moment, share).play(program);
     total.compute += static_cast<double>(times) * one.compute;
     total.exposed += static_cast<double>(times) * one.exposed;
     total.model_flops += static_cast<double>(times) * one.model_flops;
   };
-  add(plan.train, 1, {.first_micro_batch = true, .last_micro_batch = turns == 1}, fill);
+  const Program& turn = request.mode == Mode::training ? plan.train : plan.infer;
+  add(turn, 1, {.first_micro_batch = true, .last_micro_batch = turns == 1}, fill);
   if (turns > 2) {
-    add(plan.train, turns - 2, {.first_micro_batch = false, .last_micro_batch = false}, fill);
+    add(turn, turns - 2, {.first_micro_batch = false, .last_micro_batch = false}, fill);
   }
-  if (turns > 1) add(plan.train, 1, {.first_micro_batch = false, .last_micro_batch = true}, fill);
+  if (turns > 1) add(turn, 1, {.first_micro_batch = false, .last_micro_batch = true}, fill);
   add(plan.update, 1, {}, 1);
   return total;
 }

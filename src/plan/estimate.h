@@ -12,6 +12,9 @@ struct Speeds {
   double latency = 0;           // seconds for one message
 };
 
+// An H100 with 400 Gbit/s InfiniBand, or so many of a server's cores.
+Speeds assumed_speeds(DeviceKind device, int threads);
+
 struct StepEstimate {
   double compute = 0;  // seconds in kernels
   double exposed = 0;  // seconds of communication that no kernel hides
@@ -21,7 +24,7 @@ struct StepEstimate {
 };
 
 // Plays the busiest rank's step lists against a clock, with every example at its full length.
-// docs/scaling.md has the model.
+// A step of a plan that does not train is the evaluation of a batch.
 StepEstimate estimate_step(const Plan& plan, const Speeds& speeds);
 
 }  // namespace lockstep
