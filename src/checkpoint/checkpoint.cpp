@@ -58,6 +58,7 @@ Manifest read_manifest(const fs::path& file) {
   }
   try {
     auto manifest = json.get<Manifest>();
+    manifest.version = json["version"];
     if (json.contains("lora")) manifest.lora = json["lora"].get<Manifest::Adaptation>();
     for (const Manifest::Entry& entry : manifest.parameters) check_shape(entry, file);
     return manifest;
@@ -81,7 +82,7 @@ const Manifest::Entry* Manifest::find(const std::string& parameter) const {
 
 void Manifest::save(const fs::path& folder) const {
   Json json = *this;
-  json["version"] = version();
+  json["version"] = checkpoint_version;
   if (lora) json["lora"] = *lora;
   std::string text = json_text(json, 1);
   text.erase(text.rfind('\n'));  // the closing brace

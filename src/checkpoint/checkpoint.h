@@ -13,7 +13,7 @@
 // whole parameters, so nothing in it depends on rank count, sharding, precision or back end.
 namespace lockstep {
 
-inline constexpr int checkpoint_version = 2;  // only LoRA needs it; other runs write 1
+inline constexpr int checkpoint_version = 2;  // 1 is the same without LoRA
 inline constexpr const char* manifest_file = "checkpoint.json";
 
 // "rank-00002.safetensors"
@@ -52,8 +52,8 @@ struct Manifest {
   std::vector<Entry> parameters;
   std::map<std::string, std::string> checksums;  // of every other file
   std::optional<Adaptation> lora;
+  int version = checkpoint_version;  // of the file that it was read from
 
-  int version() const { return lora ? checkpoint_version : 1; }
   // Null if there is none.
   const Entry* find(const std::string& parameter) const;
   void save(const fs::path& folder) const;

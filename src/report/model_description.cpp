@@ -109,7 +109,7 @@ std::string describe_checkpoint(const Checkpoint& checkpoint) {
   }
   std::string text =
       fmt::format("{}: a checkpoint of format {}, in {} part{}", checkpoint.folder().string(),
-                  manifest.version(), ranks.size(), ranks.size() == 1 ? "" : "s");
+                  manifest.version, ranks.size(), ranks.size() == 1 ? "" : "s");
   text += progress_lines(manifest.state) + config_line(checkpoint.folder()) +
           tokenizer_line(checkpoint.folder());
   if (const auto& lora = manifest.lora) {
