@@ -1,11 +1,10 @@
 #include "checkpoint/export.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <cmath>
 #include <set>
 
-#include "files/yaml.h"
+#include "files/json.h"
 #include "hub/model_folder.h"
 #include "models/model_config.h"
 #include "plan/passes/lora.h"
@@ -50,38 +49,35 @@ std::set<std::string> target_modules(const Manifest& manifest) {
   }
   std::set<std::string> targets;
   for (const std::string& module : adapted) {
-    targets.insert(quote(others.contains(last_word(module)) ? module : last_word(module)));
+    targets.insert(others.contains(last_word(module)) ? module : last_word(module));
   }
   return targets;
 }
 
-// PEFT's class for the model, as JSON.
-const char* task_type(const ModelConfig& config) {
+// PEFT's class for the model, or null.
+Json task_type(const ModelConfig& config) {
   const std::string name = config.json("architectures");
   const auto has = [&](const char* words) { return name.find(words) != std::string::npos; };
-  if (has("ForCausalLM") || has("GPT2LMHeadModel")) return R"("CAUSAL_LM")";
-  return has("ForConditionalGeneration") ? R"("SEQ_2_SEQ_LM")" : "null";
+  if (has("ForCausalLM") || has("GPT2LMHeadModel")) return "CAUSAL_LM";
+  return has("ForConditionalGeneration") ? Json("SEQ_2_SEQ_LM") : Json();
 }
 
 std::string adapter_config(const Checkpoint& checkpoint) {
   const Manifest::Adaptation& lora = checkpoint.manifest().lora.value();
-  return fmt::format(R"({{
-  "peft_type": "LORA",
-  "task_type": {},
-  "base_model_name_or_path": {},
-  "r": {},
-  "lora_alpha": {},
-  "lora_dropout": {},
-  "target_modules": [{}],
-  "fan_in_fan_out": {},
-  "bias": "none",
-  "inference_mode": true
-}}
-)",
-                     task_type(ModelConfig::load(checkpoint.folder())),
-                     lora.base.empty() ? "null" : quote(lora.base), lora.rank, lora.alpha,
-                     lora.dropout, fmt::join(target_modules(checkpoint.manifest()), ", "),
-                     lora.in_by_out);
+  // PEFT declares alpha an integer.
+  const Json alpha =
+      lora.alpha == std::round(lora.alpha) ? Json(std::llround(lora.alpha)) : Json(lora.alpha);
+  const Json config{{"peft_type", "LORA"},
+                    {"task_type", task_type(ModelConfig::load(checkpoint.folder()))},
+                    {"base_model_name_or_path", lora.base.empty() ? Json() : Json(lora.base)},
+                    {"r", lora.rank},
+                    {"lora_alpha", alpha},
+                    {"lora_dropout", lora.dropout},
+                    {"target_modules", target_modules(checkpoint.manifest())},
+                    {"fan_in_fan_out", lora.in_by_out},
+                    {"bias", "none"},
+                    {"inference_mode", true}};
+  return json_text(config, 2) + '\n';
 }
 
 // One parameter, with its adapter added in if it has one.

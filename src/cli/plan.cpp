@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/scaling.h"
 #include "core/log.h"
+#include "files/json.h"
 #include "job/threads.h"
 #include "runtime/planning.h"
 
@@ -50,18 +51,19 @@ std::vector<std::pair<const char*, int64_t>> accounts(const MemoryUse& memory) {
 
 std::string as_json(const Plan& plan, int64_t supply,
                     const std::optional<ScalingEstimate>& estimate) {
-  std::string text = fmt::format(
-      R"({{"device":"{}","precision":"{}","ranks":{},"parameters":{},"micro_tokens":{},"zero":{},)"
-      R"("recompute":"{}",)",
-      name_of(plan.request.device), name_of(plan.request.dtype), plan.request.ranks,
-      plan.parameter_count(), plan.strategy.micro_tokens, plan.strategy.zero,
-      plan.strategy.recompute ? "block" : "none");
-  for (const auto& [name, bytes] : accounts(plan.memory)) {
-    text += fmt::format(R"("{}_bytes":{},)", name, bytes);
-  }
-  if (estimate) text += fmt::format(R"("estimate":{},)", estimate->json());
-  return text + fmt::format(R"("logits_bytes":{},"supply_bytes":{},"fits":{}}})",
-                            plan.memory.logits, supply, plan.memory.peak() <= supply);
+  nlohmann::ordered_json all{{"device", name_of(plan.request.device)},
+                             {"precision", name_of(plan.request.dtype)},
+                             {"ranks", plan.request.ranks},
+                             {"parameters", plan.parameter_count()},
+                             {"micro_tokens", plan.strategy.micro_tokens},
+                             {"zero", plan.strategy.zero},
+                             {"recompute", plan.strategy.recompute ? "block" : "none"}};
+  for (const auto& [name, bytes] : accounts(plan.memory)) all[name + std::string("_bytes")] = bytes;
+  if (estimate) all["estimate"] = estimate->json();
+  all["logits_bytes"] = plan.memory.logits;
+  all["supply_bytes"] = supply;
+  all["fits"] = plan.memory.peak() <= supply;
+  return all.dump();
 }
 
 std::string as_table(const Plan& plan, const Supposition& supposed) {

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "files/json.h"
+
 namespace lockstep::cli {
 namespace {
 
@@ -69,26 +71,26 @@ std::string ScalingEstimate::table() const {
   return text;
 }
 
-std::string ScalingEstimate::json() const {
-  std::string text =
-      fmt::format(R"({{"flops":{},"memory_bandwidth":{},"bandwidth":{},"latency":{})",
-                  speeds_.flops, speeds_.memory_bandwidth, speeds_.link_bandwidth, speeds_.latency);
+nlohmann::ordered_json ScalingEstimate::json() const {
+  nlohmann::ordered_json all{{"flops", speeds_.flops},
+                             {"memory_bandwidth", speeds_.memory_bandwidth},
+                             {"bandwidth", speeds_.link_bandwidth},
+                             {"latency", speeds_.latency}};
   for (const Sweep& sweep : sweeps_) {
-    text += fmt::format(R"(,"{}":[)", sweep.name);
     for (const Row& row : sweep.rows) {
-      text += fmt::format(R"({}{{"ranks":{},"batch":{},"zero":{},"fits":{})",
-                          &row == sweep.rows.data() ? "" : ",", row.ranks, row.batch,
-                          row.strategy.zero, row.fits);
-      if (row.fits) {
-        text +=
-            fmt::format(R"(,"seconds":{},"exposed_seconds":{},"flops_per_rank":{},"efficiency":{})",
-                        row.time.seconds(), row.time.exposed, row.time.model_flops, row.efficiency);
-      }
-      text += '}';
+      auto& each = all[sweep.name].emplace_back();
+      each = {{"ranks", row.ranks},
+              {"batch", row.batch},
+              {"zero", row.strategy.zero},
+              {"fits", row.fits}};
+      if (!row.fits) continue;
+      each.update({{"seconds", row.time.seconds()},
+                   {"exposed_seconds", row.time.exposed},
+                   {"flops_per_rank", row.time.model_flops},
+                   {"efficiency", row.efficiency}});
     }
-    text += ']';
   }
-  return text + '}';
+  return all;
 }
 
 }  // namespace lockstep::cli

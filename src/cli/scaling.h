@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "cli/commands.h"
 #include "plan/estimate.h"
 #include "runtime/planning.h"
@@ -13,7 +15,7 @@ class ScalingEstimate {
                   const EstimateOptions& options);
 
   std::string table() const;
-  std::string json() const;
+  nlohmann::ordered_json json() const;
 
  private:
   struct Row {

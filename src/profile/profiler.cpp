@@ -1,10 +1,13 @@
 #include "profile/profiler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "core/log.h"
 #include "core/progress.h"
-#include "files/files.h"
+#include "files/json.h"
 #include "profile/summary.h"
 
 namespace lockstep {
@@ -15,25 +18,34 @@ constexpr int64_t warm_up_steps = 2;
 // A trace of more would be too large to open.
 constexpr int most_ranks_in_trace = 32;
 
-// In Chrome's trace format: a process for each rank. Each event ends in a comma.
+// In Chrome's trace format, with a process for each rank. The events of many ranks would take
+// gigabytes as one JSON value, so each becomes text at once.
 std::string trace_events(std::span<const TimedStep> steps, const World& world) {
-  std::string text = fmt::format(
-      R"({{"ph":"M","pid":{0},"name":"process_name","args":{{"name":"rank {0} on {1}"}}}},)",
-      world.rank(), world.host());
+  const std::string process = fmt::format("rank {} on {}", world.rank(), world.host());
+  std::string text = json_text({{"ph", "M"},
+                                {"pid", world.rank()},
+                                {"name", "process_name"},
+                                {"args", {{"name", process}}}});
+  const auto microseconds = [](double seconds) { return std::round(1e9 * seconds) / 1e3; };
   const auto event = [&](std::string_view name, std::string_view category, const auto& span,
-                         const std::string& arguments) {
-    text += fmt::format(R"({}{{"ph":"X","pid":{},"tid":0,"ts":{:.3f},"dur":{:.3f},"name":"{}",)"
-                        R"("cat":"{}","args":{{{}}}}},)",
-                        '\n', world.rank(), 1e6 * span.begin, 1e6 * (span.end - span.begin), name,
-                        category, arguments);
+                         const Json& arguments) {
+    text += ",\n" + json_text({{"ph", "X"},
+                               {"pid", world.rank()},
+                               {"tid", 0},
+                               {"ts", microseconds(span.begin)},
+                               {"dur", microseconds(span.end - span.begin)},
+                               {"name", name},
+                               {"cat", category},
+                               {"args", arguments}});
   };
   for (const TimedStep& step : steps) {
-    event(fmt::format("step {}", step.step), "step", step, "");
+    event(fmt::format("step {}", step.step), "step", step, Json::object());
     for (const Span& span : step.spans) {
       event(span.cost.kind, phase_of(span), span,
-            fmt::format(R"("node":"{}","shape":"{}","flops":{},"bytes":{})",
-                        span.node != nullptr ? span.node->name : "", span.shape, span.cost.flops,
-                        span.cost.bytes));
+            {{"node", span.node != nullptr ? span.node->name : ""},
+             {"shape", span.shape},
+             {"flops", span.cost.flops},
+             {"bytes", span.cost.bytes}});
     }
     progress::beat();
   }
@@ -42,12 +54,10 @@ std::string trace_events(std::span<const TimedStep> steps, const World& world) {
 
 std::string gather_trace(std::span<const TimedStep> steps, World& world) {
   const bool is_shown = world.rank() % ceil_div(world.size(), most_ranks_in_trace) == 0;
-  std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)";
-  for (const std::string& part : world.all_gather(is_shown ? trace_events(steps, world) : "")) {
-    text += part;
-  }
-  text.pop_back();
-  return text + "]}\n";
+  std::vector<std::string> parts = world.all_gather(is_shown ? trace_events(steps, world) : "");
+  std::erase(parts, "");
+  return fmt::format(R"({{"displayTimeUnit":"ms","traceEvents":[{}]}})", fmt::join(parts, ",")) +
+         '\n';
 }
 
 std::vector<std::vector<double>> gather_phases(const ProfileSummary& summary, World& world) {

@@ -1,7 +1,5 @@
 #include "train/journal.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <fstream>
 
@@ -44,12 +42,14 @@ Journal::Journal(const fs::path& output, Replica& replica, const RunState& state
                    continued_from(state, output / "ranks.jsonl"),
                    EventFile(output / "tensorboard", state.step == 0 ? 0 : first_step_)};
     const Plan& plan = replica.plan();
-    files_->ranks.append(fmt::format(
-        R"({{"event":"start","step":{},"steps":{},"ranks":{},"device":"{}","precision":"{}",)"
-        R"("planned_bytes":{}}})"
-        "\n",
-        state.step, total_steps, plan.request.ranks, name_of(plan.request.device),
-        name_of(plan.request.dtype), plan.memory.peak()));
+    const nlohmann::ordered_json record{{"event", "start"},
+                                        {"step", state.step},
+                                        {"steps", total_steps},
+                                        {"ranks", plan.request.ranks},
+                                        {"device", name_of(plan.request.device)},
+                                        {"precision", name_of(plan.request.dtype)},
+                                        {"planned_bytes", plan.memory.peak()}};
+    files_->ranks.append(record.dump() + '\n');
   });
 }
 
@@ -78,14 +78,16 @@ void Journal::add_ranks(int64_t step) {
   std::vector<double> figures(2 * static_cast<size_t>(world.size()));
   const auto seconds = std::span(figures).first(world.size());
   const auto bytes = std::span(figures).last(world.size());
-  seconds[world.rank()] = std::exchange(busy_seconds_, 0) / std::exchange(steps_, 0);
+  seconds[world.rank()] =
+      round_to_microseconds(std::exchange(busy_seconds_, 0) / std::exchange(steps_, 0));
   bytes[world.rank()] = static_cast<double>(replica_.used_bytes());
   world.sum(figures);
   if (!files_) return;
-  files_->ranks.append(
-      fmt::format(R"({{"event":"ranks","step":{},"seconds":[{:.6f}],"bytes":[{:.0f}]}})"
-                  "\n",
-                  step, fmt::join(seconds, ","), fmt::join(bytes, ",")));
+  const nlohmann::ordered_json record{{"event", "ranks"},
+                                      {"step", step},
+                                      {"seconds", seconds},
+                                      {"bytes", std::vector<int64_t>(bytes.begin(), bytes.end())}};
+  files_->ranks.append(record.dump() + '\n');
 }
 
 void Journal::sync() {

@@ -4,22 +4,26 @@
 
 #include <cmath>
 
+#include "files/json.h"
+
 namespace lockstep {
-namespace {
 
-// JSON has no word for infinity or NaN.
-std::string number(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
-}
+double round_to_microseconds(double seconds) { return std::round(1e6 * seconds) / 1e6; }
 
-}  // namespace
-
+// What is not finite becomes null.
 std::string StepRecord::json() const {
-  return fmt::format(R"({{"event":"step","step":{},"loss":{},"grad_norm":{},"lr":{},)"
-                     R"("loss_scale":{},"skipped":{},"tokens":{},"targets":{},"seconds":{:.6f},)"
-                     R"("flops":{:.0f}}})",
-                     step, number(loss), number(grad_norm), lr, loss_scale, skipped, tokens,
-                     targets, seconds, flops);
+  const nlohmann::ordered_json record{{"event", "step"},
+                                      {"step", step},
+                                      {"loss", loss},
+                                      {"grad_norm", grad_norm},
+                                      {"lr", lr},
+                                      {"loss_scale", loss_scale},
+                                      {"skipped", skipped},
+                                      {"tokens", tokens},
+                                      {"targets", targets},
+                                      {"seconds", round_to_microseconds(seconds)},
+                                      {"flops", std::round(flops)}};
+  return record.dump();
 }
 
 Scalars StepRecord::scalars() const {
@@ -38,11 +42,13 @@ Scalars EvalRecord::scalars() const {
 }
 
 std::string EvalRecord::json() const {
-  std::string text =
-      fmt::format(R"({{"event":"eval","step":{},"loss":{},"examples":{},"targets":{})", step,
-                  number(loss), examples, targets);
-  for (const auto& [name, value] : metrics) text += fmt::format(R"(,"{}":{})", name, number(value));
-  return text + '}';
+  nlohmann::ordered_json record{{"event", "eval"},
+                                {"step", step},
+                                {"loss", loss},
+                                {"examples", examples},
+                                {"targets", targets}};
+  for (const auto& [name, value] : metrics) record[name] = value;
+  return record.dump();
 }
 
 std::string EvalRecord::for_people() const {

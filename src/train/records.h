@@ -9,6 +9,8 @@ namespace lockstep {
 
 using Scalars = std::vector<std::pair<std::string, double>>;
 
+double round_to_microseconds(double seconds);
+
 struct StepRecord {
   int64_t step = 0;
   double loss = 0;
