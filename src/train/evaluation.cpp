@@ -7,8 +7,8 @@
 #include "core/progress.h"
 #include "core/stopwatch.h"
 #include "runtime/runner.h"
-#include "train/diagnosis.h"
 #include "train/loader.h"
+#include "train/non_finite.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 #include "profile/profiler.h"
 #include "runtime/transfer.h"
 #include "train/evaluation.h"
-#include "train/journal.h"
+#include "train/metrics_logger.h"
 #include "train/stepper.h"
 
 namespace lockstep {

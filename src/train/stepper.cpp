@@ -7,7 +7,7 @@
 #include "core/progress.h"
 #include "core/stopwatch.h"
 #include "optim/schedule.h"
-#include "train/diagnosis.h"
+#include "train/non_finite.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/diagnosis.h"
+#include "train/non_finite.h"
 
 #include <algorithm>
 

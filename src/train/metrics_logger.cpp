@@ -1,4 +1,4 @@
-#include "train/journal.h"
+#include "train/metrics_logger.h"
 
 #include <algorithm>
 #include <fstream>
