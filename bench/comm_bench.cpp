@@ -41,7 +41,7 @@ void measure_other_threads(benchmark::State& state, Work work) {
   state.counters["percent_of_a_core"] = 100 * (others() - before) / clock.seconds();
 }
 
-// On rank 0, whose threads both send heartbeats and judge them.
+// On rank 0, whose threads both send heartbeats and monitor them.
 void watchdog_threads(benchmark::State& state) {
   measure_other_threads(state, [] {
     progress::beat();
@@ -50,12 +50,12 @@ void watchdog_threads(benchmark::State& state) {
 }
 BENCHMARK(watchdog_threads)->Iterations(30)->Unit(benchmark::kMillisecond);
 
-// A second judge, which hears this one thread play a large job.
-void judge_of_many_ranks(benchmark::State& state) {
+// A second monitor, which hears this one thread play a large job.
+void monitor_of_many_ranks(benchmark::State& state) {
   const int size = static_cast<int>(state.range(0));
   Listener listener(true);
   const int port = listener.port();
-  const Judge judge(0, WatchedRanks(size), std::move(listener), "token");
+  const Monitor monitor(0, WatchedRanks(size), std::move(listener), "token");
   std::vector<Link> links(size);
   for (int rank = 0; rank < size; ++rank) {
     links[rank] = dial({"127.0.0.1"}, port, {"hello", "token", std::to_string(rank)}, "alive", 10);
@@ -70,7 +70,7 @@ void judge_of_many_ranks(benchmark::State& state) {
   });
   for (Link& link : links) link.send({"done"});
 }
-BENCHMARK(judge_of_many_ranks)->Arg(1000)->Iterations(3)->Unit(benchmark::kMillisecond);
+BENCHMARK(monitor_of_many_ranks)->Arg(1000)->Iterations(3)->Unit(benchmark::kMillisecond);
 
 // All that a step of a 12-block model does for the watchdog, with a comparison of the replicas'
 // digests and a sum of stop flags and timings thrown in.

@@ -96,25 +96,25 @@ class Saved {
                        "files_bench")),
         model_(ModelSource::find(world, deck_, ModelParts::weights)),
         replica_(world, deck_, model_, Mode::training),
-        checkpoints_(world, folder) {
+        checkpointer_(world, folder) {
     replica_.allocate();
     save();
   }
 
-  void save() { checkpoints_.save(replica_, model_, {.state = {.step = 1}}); }
+  void save() { checkpointer_.save(replica_, model_, {.state = {.step = 1}}); }
   // It is verified first, as on a resume.
   void restore() {
-    Checkpoint latest = checkpoints_.find_latest().value();
-    checkpoints_.restore(latest, replica_);
+    Checkpoint latest = checkpointer_.find_latest().value();
+    checkpointer_.restore(latest, replica_);
   }
-  fs::path folder() const { return checkpoints_.path_of(1); }
+  fs::path folder() const { return checkpointer_.path_of(1); }
   void close() { replica_.close(); }
 
  private:
   Deck deck_;
   ModelSource model_;
   Replica replica_;
-  Checkpoints checkpoints_;
+  Checkpointer checkpointer_;
 };
 
 void run_on_files(World& world, std::vector<std::string> words) {

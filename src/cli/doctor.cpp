@@ -33,8 +33,8 @@ void report(const World& world, std::string_view topic, const std::string& findi
 }
 
 void report_each(World& world, std::string_view topic, const std::string& own) {
-  const std::vector<Camp> camps = camps_of(world.all_gather(own));
-  report(world, topic, camps.size() == 1 ? own : name_camps(camps));
+  const std::vector<RanksWithValue> by_value = ranks_by_value(world.all_gather(own));
+  report(world, topic, by_value.size() == 1 ? own : name_values(by_value));
 }
 
 // A small matrix on the device.
@@ -173,15 +173,15 @@ void check_shared_memory(World& world) {
   struct statvfs shared {};
   const auto free = static_cast<int64_t>(
       statvfs("/dev/shm", &shared) == 0 ? shared.f_bavail * shared.f_frsize : 0);
-  const std::vector<Camp> camps =
-      camps_of(world.all_gather(free < least_shared_memory ? "too small" : "large enough"));
+  const std::vector<RanksWithValue> by_value =
+      ranks_by_value(world.all_gather(free < least_shared_memory ? "too small" : "large enough"));
   report(world, "/dev/shm", fmt::format("{} free on {}", log::human_bytes(free), world.host()));
-  for (const Camp& camp : camps) {
-    if (camp.value != "too small") continue;
+  for (const RanksWithValue& same : by_value) {
+    if (same.value != "too small") continue;
     report(world, "advice",
            fmt::format("/dev/shm has less than {} free for {}, and NCCL and MPI can fail there. "
                        "Enlarge it, as with docker run --shm-size=1g",
-                       log::human_bytes(least_shared_memory), name_ranks(camp.ranks)));
+                       log::human_bytes(least_shared_memory), name_ranks(same.ranks)));
   }
 }
 
@@ -190,7 +190,7 @@ void check_shared_memory(World& world) {
 ExitCode doctor(World& world, const DoctorOptions& options) {
   report(world, "lockstep", build_identity());
   report_each(world, "MPI", mpi_version());
-  const double nodes = std::ssize(camps_of(world.all_gather(std::to_string(world.node()))));
+  const double nodes = std::ssize(ranks_by_value(world.all_gather(std::to_string(world.node()))));
   report(world, "job",
          fmt::format("{} rank{} on {} node{}", world.size(), world.size() > 1 ? "s" : "", nodes,
                      nodes > 1 ? "s" : ""));

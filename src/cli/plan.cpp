@@ -10,20 +10,20 @@ namespace {
 
 constexpr int64_t assumed_gpu_bytes = int64_t{80} << 30;
 
-struct Supposition {
+struct AssumedHardware {
   Hardware hardware;
   std::string supply_source;
 };
 
 // This machine stands in for whatever the deck and the command leave open.
-Supposition suppose(const Deck& deck, int ranks) {
+AssumedHardware assume_hardware(const Deck& deck, int ranks) {
   const auto [gpus, why_none, is_broken] = deck.device == "cpu" ? VisibleGpus{} : visible_gpus();
   const bool on_gpu = deck.device == "cuda" || gpus > 0 || is_broken;
   if (ranks == 0) ranks = std::max(gpus, 1);
   const auto threads = static_cast<int>(deck.parallel.threads.value_or(share_of_cores(ranks)));
-  Supposition result{{on_gpu ? DeviceKind::cuda : DeviceKind::cpu, DType::bf16, threads, ranks, 0,
-                      assumed_gpu_bytes},
-                     "assumed; set memory.limit"};
+  AssumedHardware result{{on_gpu ? DeviceKind::cuda : DeviceKind::cpu, DType::bf16, threads, ranks,
+                          0, assumed_gpu_bytes},
+                         "assumed; set memory.limit"};
 
   if (!on_gpu || gpus > 0) {
     const auto device = on_gpu ? open_gpu(0) : open_cpu(threads);
@@ -66,7 +66,7 @@ std::string as_json(const Plan& plan, int64_t supply,
   return all.dump();
 }
 
-std::string as_table(const Plan& plan, const Supposition& supposed) {
+std::string as_table(const Plan& plan, const AssumedHardware& assumed) {
   const auto row = [](const char* name, int64_t bytes) {
     return fmt::format("\n  {:<14}{:>11}", name, log::human_bytes(bytes));
   };
@@ -80,9 +80,9 @@ std::string as_table(const Plan& plan, const Supposition& supposed) {
       text += fmt::format("  (logits: {})", log::human_bytes(plan.memory.logits));
     }
   }
-  const int64_t supply = supposed.hardware.supply;
+  const int64_t supply = assumed.hardware.supply;
   return text + row("supply", supply) +
-         fmt::format("  ({})\n{}", supposed.supply_source,
+         fmt::format("  ({})\n{}", assumed.supply_source,
                      plan.memory.peak() <= supply ? "It fits." : "It does not fit.");
 }
 
@@ -90,15 +90,15 @@ std::string as_table(const Plan& plan, const Supposition& supposed) {
 
 void plan(const Deck& deck, const PlanOptions& options) {
   const ModelSource model = ModelSource::find(deck, ModelParts::config);
-  const Supposition supposed = suppose(deck, options.ranks);
-  const int64_t supply = supposed.hardware.supply;
-  const Plan chosen = plan_for(deck, model, Mode::training, supposed.hardware);
+  const AssumedHardware assumed = assume_hardware(deck, options.ranks);
+  const int64_t supply = assumed.hardware.supply;
+  const Plan chosen = plan_for(deck, model, Mode::training, assumed.hardware);
 
   std::optional<ScalingEstimate> estimate;
-  if (options.estimate.wanted) estimate.emplace(deck, model, supposed.hardware, options.estimate);
+  if (options.estimate.wanted) estimate.emplace(deck, model, assumed.hardware, options.estimate);
 
   if (options.steps) print(chosen.listing());
-  print(options.json ? as_json(chosen, supply, estimate) : as_table(chosen, supposed));
+  print(options.json ? as_json(chosen, supply, estimate) : as_table(chosen, assumed));
   if (estimate && !options.json) print("\n" + estimate->table());
   if (chosen.memory.peak() > supply) log::line(explain_shortfall(deck, chosen, supply));
 }

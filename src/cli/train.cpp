@@ -73,9 +73,9 @@ ExitCode train(World& world, const Deck& deck) {
       define_run(deck, model, train_corpus.digest(), valid_corpus ? valid_corpus->digest() : 0);
   require_agreement(world, definition);
 
-  Checkpoints checkpoints(world, output / "checkpoints");
+  Checkpointer checkpointer(world, output / "checkpoints");
   check_run_folder(world, output, 0);
-  std::optional<Checkpoint> latest = checkpoints.find_latest();
+  std::optional<Checkpoint> latest = checkpointer.find_latest();
   world.on_first_rank([&] {
     latest ? require_same_run(deck, definition, *latest) : require_no_foreign_model(output);
   });
@@ -93,14 +93,14 @@ ExitCode train(World& world, const Deck& deck) {
   if (valid_corpus) valid_data = valid_corpus->open(output, "valid");
   log::info("training on {} examples, {} tokens", train_data.size(), train_data.summary().tokens);
   check_run_folder(world, output,
-                   bytes_to_write(deck, replica.plan(), train_data.size(), checkpoints.count()));
-  checkpoints.set_damaged_aside();
+                   bytes_to_write(deck, replica.plan(), train_data.size(), checkpointer.count()));
+  checkpointer.set_damaged_aside();
   world.on_first_rank([&] { write_resolved_deck(deck, output); });
 
   replica.allocate();
   if (latest) {
     log::info("resuming from {}", latest->folder().string());
-    checkpoints.restore(*latest, replica);
+    checkpointer.restore(*latest, replica);
   } else {
     load_weights(replica, weights);
   }
@@ -109,7 +109,7 @@ ExitCode train(World& world, const Deck& deck) {
           .replica = replica,
           .train = train_data,
           .valid = valid_data ? &*valid_data : nullptr,
-          .checkpoints = checkpoints,
+          .checkpointer = checkpointer,
           .definition = definition,
           .lora = lora,
           .state = latest ? latest->manifest().state : RunState{},

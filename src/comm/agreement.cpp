@@ -32,10 +32,10 @@ std::string describe_differences(const std::vector<Fields>& all) {
   for (const std::string& name : names) {
     Fields values;
     for (const Fields& facts : all) values.push_back(value_of(facts, name));
-    const std::vector<Camp> camps = camps_of(values);
-    if (camps.size() == 1 || ++differing > most_facts_named) continue;
+    const std::vector<RanksWithValue> by_value = ranks_by_value(values);
+    if (by_value.size() == 1 || ++differing > most_facts_named) continue;
     text += fmt::format("{} on {}: {}", text.empty() ? "ranks disagree" : ". Also", name,
-                        name_camps(camps));
+                        name_values(by_value));
   }
   if (differing > most_facts_named)
     text += fmt::format(". And on {} more", differing - most_facts_named);

@@ -1,6 +1,6 @@
 // Collectives on host tensors, from point-to-point messages.
 //
-// Each rank owns a slice of the tensor. It receives the others' parts of that slice, a piece at a
+// Each rank owns a slice of the tensor. It receives the others' parts of that slice, a chunk at a
 // time so that they are added while still in cache, and then hands its sums to everyone. Each value
 // is thus added once, in rank order: all ranks get the same bits, wherever the value lies and
 // however tensors are bucketed. MPI's own non-blocking reductions promise neither, and allocate a
@@ -21,9 +21,9 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t inbox_bytes = 512 << 10;  // about a core's own cache
-constexpr int64_t smallest_piece_bytes = 32 << 10;
-// So many pieces are offered at once, so that a peer can fetch them while this rank computes.
-constexpr int64_t pieces_per_round = 64;
+constexpr int64_t smallest_chunk_bytes = 32 << 10;
+// So many chunks are offered at once, so that a peer can fetch them while this rank computes.
+constexpr int64_t chunks_per_round = 64;
 
 template <class T>
 void add(const void* a, const void* b, void* out, int64_t count) {
@@ -57,9 +57,9 @@ class MpiGroup final : public Group {
       : log_(CollectiveLog::open(CollectiveLog::world, world.ranks())),
         rank_(world.rank()),
         size_(world.size()),
-        piece_bytes_(
-            std::max(inbox_bytes / std::max(size_ - 1, 1) / 64 * 64, smallest_piece_bytes)),
-        inbox_(piece_bytes_ * (size_ - 1)) {
+        chunk_bytes_(
+            std::max(inbox_bytes / std::max(size_ - 1, 1) / 64 * 64, smallest_chunk_bytes)),
+        inbox_(chunk_bytes_ * (size_ - 1)) {
     MPI_Request request{};
     check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &comm_, &request));
     receives_.push_back(request);
@@ -113,13 +113,13 @@ class MpiGroup final : public Group {
     bool gathers = false;
     int tag = 0;
     Stage stage = Stage::offer;
-    int64_t pieces = 0;       // in the longest slice
-    int64_t round_begin = 0;  // the pieces of the present round
+    int64_t chunks = 0;       // in the longest slice
+    int64_t round_begin = 0;  // the chunks of the present round
     int64_t round_end = 0;
     int64_t next_sum = 0;
   };
 
-  struct Piece {
+  struct Chunk {
     void* data;
     int bytes;
   };
@@ -143,7 +143,7 @@ class MpiGroup final : public Group {
         collective.gathers;
     collective.tag = static_cast<int>(shape % 32749);  // a prime below MPI's least tag limit
     const int64_t longest = ceil_div(tensor.count(), size_) * size_of(tensor.dtype);
-    collective.pieces = size_ > 1 ? ceil_div(longest, piece_bytes_) : 0;
+    collective.chunks = size_ > 1 ? ceil_div(longest, chunk_bytes_) : 0;
     queue_.push_back(collective);
     poll();
     return started_;
@@ -151,10 +151,10 @@ class MpiGroup final : public Group {
 
   // Does what can be done without waiting, and says whether the collective has ended.
   bool advance(Collective& c) {
-    while (c.round_begin < c.pieces) {
+    while (c.round_begin < c.chunks) {
       switch (c.stage) {
         case Stage::offer:
-          c.round_end = std::min(c.round_begin + pieces_per_round, c.pieces);
+          c.round_end = std::min(c.round_begin + chunks_per_round, c.chunks);
           c.next_sum = c.sums ? c.round_begin : c.round_end;
           if (c.sums) offer_parts(c);
           c.stage = Stage::sum;
@@ -182,47 +182,47 @@ class MpiGroup final : public Group {
     return true;
   }
 
-  Piece piece(const Collective& c, int owner, int64_t index) const {
+  Chunk chunk(const Collective& c, int owner, int64_t index) const {
     const int64_t element = size_of(c.tensor.dtype);
     const int64_t end = c.tensor.count() * (owner + 1) / size_ * element;
     const int64_t begin =
-        std::min(c.tensor.count() * owner / size_ * element + index * piece_bytes_, end);
+        std::min(c.tensor.count() * owner / size_ * element + index * chunk_bytes_, end);
     return {c.tensor.as<std::byte>() + begin,
-            static_cast<int>(std::min(piece_bytes_, end - begin))};
+            static_cast<int>(std::min(chunk_bytes_, end - begin))};
   }
 
   // Every rank starts with another peer, so that they do not all turn to rank 0.
   int peer(int distance) const { return (rank_ + distance) % size_; }
 
-  void* inbox_of(int sender) { return &inbox_[(sender - (sender > rank_ ? 1 : 0)) * piece_bytes_]; }
+  void* inbox_of(int sender) { return &inbox_[(sender - (sender > rank_ ? 1 : 0)) * chunk_bytes_]; }
 
-  void send(const Collective& c, Piece piece, int to) {
+  void send(const Collective& c, Chunk chunk, int to) {
     check_mpi(
-        MPI_Isend(piece.data, piece.bytes, MPI_BYTE, to, c.tag, comm_, &sends_.emplace_back()));
+        MPI_Isend(chunk.data, chunk.bytes, MPI_BYTE, to, c.tag, comm_, &sends_.emplace_back()));
   }
 
-  void receive(const Collective& c, Piece piece, int from) {
-    check_mpi(MPI_Irecv(piece.data, piece.bytes, MPI_BYTE, from, c.tag, comm_,
+  void receive(const Collective& c, Chunk chunk, int from) {
+    check_mpi(MPI_Irecv(chunk.data, chunk.bytes, MPI_BYTE, from, c.tag, comm_,
                         &receives_.emplace_back()));
   }
 
   void offer_parts(const Collective& c) {
     for (int64_t index = c.round_begin; index < c.round_end; ++index) {
       for (int distance = 1; distance < size_; ++distance) {
-        send(c, piece(c, peer(distance), index), peer(distance));
+        send(c, chunk(c, peer(distance), index), peer(distance));
       }
     }
   }
 
   void receive_parts(const Collective& c) {
-    const int bytes = piece(c, rank_, c.next_sum).bytes;
+    const int bytes = chunk(c, rank_, c.next_sum).bytes;
     for (int distance = 1; distance < size_; ++distance) {
       receive(c, {inbox_of(peer(distance)), bytes}, peer(distance));
     }
   }
 
   void sum_parts(const Collective& c) {
-    const Piece own = piece(c, rank_, c.next_sum);
+    const Chunk own = chunk(c, rank_, c.next_sum);
     const auto part = [&](int rank) { return rank == rank_ ? own.data : inbox_of(rank); };
     if (c.tensor.dtype == DType::bf16) {
       const int64_t count = own.bytes / size_of(DType::bf16);
@@ -240,8 +240,8 @@ class MpiGroup final : public Group {
   void share_slices(const Collective& c) {
     for (int64_t index = c.round_begin; index < c.round_end; ++index) {
       for (int distance = 1; distance < size_; ++distance) {
-        send(c, piece(c, rank_, index), peer(distance));
-        receive(c, piece(c, peer(distance), index), peer(distance));
+        send(c, chunk(c, rank_, index), peer(distance));
+        receive(c, chunk(c, peer(distance), index), peer(distance));
       }
     }
   }
@@ -249,9 +249,9 @@ class MpiGroup final : public Group {
   std::shared_ptr<CollectiveLog> log_;
   int rank_;
   int size_;
-  int64_t piece_bytes_;
-  std::vector<std::byte> inbox_;  // a piece from each peer
-  std::vector<float> wide_sums_;  // of a bf16 piece, which is rounded once
+  int64_t chunk_bytes_;
+  std::vector<std::byte> inbox_;  // a chunk from each peer
+  std::vector<float> wide_sums_;  // of a bf16 chunk, which is rounded once
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::deque<Collective> queue_;  // only the first is under way
   std::vector<MPI_Request> sends_;

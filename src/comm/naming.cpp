@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t most_camps_named = 6;
+constexpr size_t most_values_named = 6;
 
 }  // namespace
 
@@ -47,26 +47,27 @@ std::string name_own_failure(int rank) {
   return name_rank(rank, host_name(), now.device) + " failed in " + name_position(now);
 }
 
-std::vector<Camp> camps_of(const std::vector<std::string>& values) {
-  std::vector<Camp> camps;
+std::vector<RanksWithValue> ranks_by_value(const std::vector<std::string>& values) {
+  std::vector<RanksWithValue> by_value;
   for (int rank = 0; rank < std::ssize(values); ++rank) {
-    auto camp = std::ranges::find(camps, values[rank], &Camp::value);
-    if (camp == camps.end()) camp = camps.insert(camp, {values[rank], {}});
-    camp->ranks.push_back(rank);
+    auto same = std::ranges::find(by_value, values[rank], &RanksWithValue::value);
+    if (same == by_value.end()) same = by_value.insert(same, {values[rank], {}});
+    same->ranks.push_back(rank);
   }
-  const auto largest = std::ranges::max_element(camps, {}, [](auto& c) { return c.ranks.size(); });
-  if (largest != camps.end()) std::rotate(camps.begin(), largest, largest + 1);
-  return camps;
+  const auto largest =
+      std::ranges::max_element(by_value, {}, [](auto& c) { return c.ranks.size(); });
+  if (largest != by_value.end()) std::rotate(by_value.begin(), largest, largest + 1);
+  return by_value;
 }
 
-std::string name_camps(const std::vector<Camp>& camps) {
+std::string name_values(const std::vector<RanksWithValue>& by_value) {
   std::string text;
-  for (size_t i = 0; i < std::min(camps.size(), most_camps_named); ++i) {
-    text +=
-        fmt::format("{}{} on {}", i > 0 ? "; " : "", camps[i].value, name_ranks(camps[i].ranks));
+  for (size_t i = 0; i < std::min(by_value.size(), most_values_named); ++i) {
+    text += fmt::format("{}{} on {}", i > 0 ? "; " : "", by_value[i].value,
+                        name_ranks(by_value[i].ranks));
   }
-  if (camps.size() > most_camps_named) {
-    text += fmt::format("; and {} more", camps.size() - most_camps_named);
+  if (by_value.size() > most_values_named) {
+    text += fmt::format("; and {} more", by_value.size() - most_values_named);
   }
   return text;
 }

@@ -20,13 +20,13 @@ std::string name_position(const progress::Snapshot& snapshot);
 // Of this process: "rank 2 (node17, GPU 2) failed in step 431, backward of block 7"
 std::string name_own_failure(int rank);
 
-struct Camp {
+struct RanksWithValue {
   std::string value;
   std::vector<int> ranks;
 };
-// The ranks, sorted by the value that each holds. The largest camp comes first.
-std::vector<Camp> camps_of(const std::vector<std::string>& values);
+// The ranks, sorted by the value that each holds. The commonest value comes first.
+std::vector<RanksWithValue> ranks_by_value(const std::vector<std::string>& values);
 // "0.001 on ranks 0-1, 3; 0.002 on rank 2"
-std::string name_camps(const std::vector<Camp>& camps);
+std::string name_values(const std::vector<RanksWithValue>& by_value);
 
 }  // namespace lockstep

@@ -49,15 +49,15 @@ void print_error(const std::string& message) {
   attempt([message] { log::always("error: " + message); });
 }
 
-void end_process(ExitCode code, Deaf deaf) {
+void end_process(ExitCode code, Unreachable unreachable) {
   progress::halt();
-  if (deaf == Deaf::a_node) attempt(launcher::end_if_it_lingers);
+  if (unreachable == Unreachable::a_node) attempt(launcher::end_if_it_lingers);
   attempt([] {
     std::fflush(stdout);
     CollectiveLog::abort_all();
   });
   // Unless told otherwise, srun lets the other tasks outlive a failed one.
-  if (deaf != Deaf::nobody && launcher::is_present() && !launcher::under_mpirun()) {
+  if (unreachable != Unreachable::nobody && launcher::is_present() && !launcher::under_mpirun()) {
     attempt([code] {
       dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);  // each rank would add a paragraph
       MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));

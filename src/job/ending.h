@@ -19,10 +19,10 @@ void attempt(std::function<void()> work);
 void print_error(const std::string& message);
 
 // What will not hear the order to end, and so might keep the launcher waiting.
-enum class Deaf { nobody, a_rank, a_node };
+enum class Unreachable { nobody, a_rank, a_node };
 
 // Halts the main thread, attempts the groups' aborts, and exits without destructors.
-[[noreturn]] void end_process(ExitCode code, Deaf deaf = Deaf::nobody);
+[[noreturn]] void end_process(ExitCode code, Unreachable unreachable = Unreachable::nobody);
 
 // Seconds for which this process has been running. A job that a scheduler or Ctrl-Z suspends
 // does not age. Read it at least every few tenths of a second.

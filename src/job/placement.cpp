@@ -81,18 +81,19 @@ int count_ranks_on_gpu(World& world, const DeviceInfo& gpu, int visible) {
       {gpu.identity, world.host(), gpu.name, std::to_string(world.local_size())});
   Fields identities;
   for (const Fields& rank : all) identities.push_back(rank[1] + "/" + rank[0]);
-  const std::vector<Camp> camps = camps_of(identities);
-  if (const std::vector<int>& sharers = camps.front().ranks; sharers.size() > 1 && !may_share) {
+  const std::vector<RanksWithValue> by_value = ranks_by_value(identities);
+  if (const std::vector<int>& sharers = by_value.front().ranks; sharers.size() > 1 && !may_share) {
     const Fields& first = all[sharers.front()];
-    const auto gpus_there = std::ranges::count_if(
-        camps, [&](const Camp& camp) { return all[camp.ranks.front()][1] == first[1]; });
+    const auto gpus_there = std::ranges::count_if(by_value, [&](const RanksWithValue& same) {
+      return all[same.ranks.front()][1] == first[1];
+    });
     refuse(fmt::format(
         "{0} would share {1} on {2}, whose {3} ranks see {4} GPU{5} in all. Check "
         "CUDA_VISIBLE_DEVICES, or start a rank per GPU: mpirun --map-by ppr:{4}:node, or srun "
         "--ntasks-per-node={4}",
         name_ranks(sharers), first[2], first[1], first[3], gpus_there, gpus_there == 1 ? "" : "s"));
   }
-  if (camps.front().ranks.size() > 1) let_nccl_share_gpus(world);
+  if (by_value.front().ranks.size() > 1) let_nccl_share_gpus(world);
   if (visible > world.local_size() && world.size() > 1) {
     log::warn("{} has {} visible GPUs, but only {} of them get a rank", world.host(), visible,
               world.local_size());
@@ -111,9 +112,9 @@ void print_table(World& world, const Placement& placement) {
     keys.push_back(brief ? pack(all[rank]) : std::to_string(rank));
   }
   std::vector<Fields> rows = {{"rank", "host", "device", "threads"}};
-  for (const Camp& camp : camps_of(keys)) {
-    const Fields& first = all[camp.ranks.front()];
-    rows.push_back({list_ranks(camp.ranks), first[0], first[1], first[2]});
+  for (const RanksWithValue& same : ranks_by_value(keys)) {
+    const Fields& first = all[same.ranks.front()];
+    rows.push_back({list_ranks(same.ranks), first[0], first[1], first[2]});
   }
   const auto width = [&](int column) {
     size_t widest = 0;

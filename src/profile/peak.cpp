@@ -70,9 +70,9 @@ double measure_cpu(int threads, DType dtype) {
 
 }  // namespace
 
-const double Peak::probe_flops = 2.0 * probe_runs * probe_rows * probe_width * probe_width;
+const double PeakFlops::probe_flops = 2.0 * probe_runs * probe_rows * probe_width * probe_width;
 
-std::optional<double> Peak::flops_per_second() {
+std::optional<double> PeakFlops::flops_per_second() {
   const DeviceInfo device = replica_.executor().device().info();
   const DType dtype = replica_.plan().request.dtype;
   if (device.kind == DeviceKind::cpu) {

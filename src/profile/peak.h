@@ -8,12 +8,12 @@ namespace lockstep {
 
 // The rate of matrix products that MFU is a share of, for one rank in the run's precision. A GPU's
 // is its maker's figure, and absent for one that is not in the table. The CPU's is measured, once.
-class Peak {
+class PeakFlops {
  public:
   // The operations that measuring takes.
   static const double probe_flops;
 
-  explicit Peak(Replica& replica) : replica_(replica) {}
+  explicit PeakFlops(Replica& replica) : replica_(replica) {}
   std::optional<double> flops_per_second();
 
  private:

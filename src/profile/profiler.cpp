@@ -74,7 +74,7 @@ std::vector<std::vector<double>> gather_phases(const ProfileSummary& summary, Wo
 
 }  // namespace
 
-Profiler::Profiler(const Deck& deck, Replica& replica, Peak& peak)
+Profiler::Profiler(const Deck& deck, Replica& replica, PeakFlops& peak)
     : deck_(deck), replica_(replica), peak_(peak), active_(deck.train.profile) {
   if (!active_) return;
   replica.world().barrier();  // so that the ranks' clocks agree

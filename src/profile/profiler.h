@@ -9,7 +9,7 @@ namespace lockstep {
 // trace.json. Its methods are collective, and do nothing if the deck does not ask for a profile.
 class Profiler {
  public:
-  Profiler(const Deck& deck, Replica& replica, Peak& peak);
+  Profiler(const Deck& deck, Replica& replica, PeakFlops& peak);
 
   void begin_step(int64_t step);
   void end_step(double model_flops);
@@ -19,7 +19,7 @@ class Profiler {
  private:
   const Deck& deck_;
   Replica& replica_;
-  Peak& peak_;
+  PeakFlops& peak_;
   bool active_;
   std::vector<TimedStep> steps_;
 };

@@ -12,13 +12,13 @@
 namespace lockstep {
 namespace {
 
-struct Kind {
+struct StateKind {
   const char* name;
   Value Unit::*buffer;
 };
-constexpr std::array<Kind, 3> kinds{{{"weights", &Unit::master},
-                                     {"first_moment", &Unit::first_moment},
-                                     {"second_moment", &Unit::second_moment}}};
+constexpr std::array<StateKind, 3> state_kinds{{{"weights", &Unit::master},
+                                                {"first_moment", &Unit::first_moment},
+                                                {"second_moment", &Unit::second_moment}}};
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
   if (!is_folder(folder)) return {};
@@ -44,18 +44,18 @@ void write_slice(Executor& executor, const ModelSource& model, const fs::path& f
     for (const Unit& unit : plan.units) {
       if (!is_saved(unit, model)) continue;
       for (const Piece& piece : pieces_in(plan.graph, unit, unit.slice)) {
-        for (const Kind& kind : kinds) {
+        for (const StateKind& kind : state_kinds) {
           if (unit.*kind.buffer) work(unit, piece, kind);
         }
       }
     }
   };
   std::vector<SafetensorsWriter::Declaration> tensors;
-  for_each_tensor([&](const Unit&, const Piece& piece, const Kind& kind) {
+  for_each_tensor([&](const Unit&, const Piece& piece, const StateKind& kind) {
     tensors.push_back({kind.name + ("/" + piece.parameter->name), {piece.elements.count}});
   });
   SafetensorsWriter writer(file, tensors);
-  for_each_tensor([&](const Unit& unit, const Piece& piece, const Kind& kind) {
+  for_each_tensor([&](const Unit& unit, const Piece& piece, const StateKind& kind) {
     drain(executor, unit, kind.buffer, piece, [&](std::span<const float> values) {
       if (!all_finite(values)) {
         throw RunError("{}/{} is not finite, so nothing is saved", kind.name,
@@ -104,11 +104,11 @@ std::optional<fs::path> newest_checkpoint_in(const fs::path& folder) {
   return {};
 }
 
-fs::path Checkpoints::path_of(int64_t step) const {
+fs::path Checkpointer::path_of(int64_t step) const {
   return folder_ / fmt::format("step-{:08}", step);
 }
 
-std::optional<Checkpoint> Checkpoints::find_latest() {
+std::optional<Checkpoint> Checkpointer::find_latest() {
   progress::at("looking for a checkpoint");
   std::string names;
   world_.on_first_rank([&] {
@@ -141,7 +141,7 @@ std::optional<Checkpoint> Checkpoints::find_latest() {
                         "away to start again");
 }
 
-void Checkpoints::set_damaged_aside() {
+void Checkpointer::set_damaged_aside() {
   world_.on_first_rank([&] {
     for (const fs::path& path : damaged_) {
       const fs::path aside = path.string() + ".damaged";
@@ -151,21 +151,21 @@ void Checkpoints::set_damaged_aside() {
   });
 }
 
-void Checkpoints::restore(Checkpoint& checkpoint, Replica& replica) {
-  const auto source_of = [&](const Kind& kind) -> Source {
+void Checkpointer::restore(Checkpoint& checkpoint, Replica& replica) {
+  const auto source_of = [&](const StateKind& kind) -> Source {
     return [&](const Parameter& parameter, int64_t first, std::span<float> to) {
       checkpoint.read(kind.name, parameter.name, first, to);
     };
   };
-  load_weights(replica, source_of(kinds.front()));
+  load_weights(replica, source_of(state_kinds.front()));
   world_.together([&] {
-    for (const Kind& kind : std::span(kinds).subspan(1)) {
+    for (const StateKind& kind : std::span(state_kinds).subspan(1)) {
       fill(replica.executor(), kind.buffer, source_of(kind));
     }
   });
 }
 
-void Checkpoints::save(Replica& replica, const ModelSource& model, Manifest manifest) {
+void Checkpointer::save(Replica& replica, const ModelSource& model, Manifest manifest) {
   progress::at("saving a checkpoint");
   const fs::path folder = path_of(manifest.state.step);
   const fs::path aside = aside_of(folder);
@@ -197,7 +197,7 @@ void Checkpoints::save(Replica& replica, const ModelSource& model, Manifest mani
   }
 }
 
-void Checkpoints::amend(const RunState& state) {
+void Checkpointer::amend(const RunState& state) {
   world_.on_first_rank([&] {
     Manifest manifest = Checkpoint(path_of(state.step)).manifest();
     manifest.state = state;
@@ -205,7 +205,7 @@ void Checkpoints::amend(const RunState& state) {
   });
 }
 
-void Checkpoints::remove_old(int64_t keep) {
+void Checkpointer::remove_old(int64_t keep) {
   world_.on_first_rank([&] {
     const std::vector<fs::path> all = list_checkpoints(folder_);
     for (int64_t i = 0; i < std::ssize(all) - keep; ++i) {

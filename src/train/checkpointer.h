@@ -11,9 +11,9 @@ std::vector<fs::path> list_checkpoints(const fs::path& folder);
 std::optional<fs::path> newest_checkpoint_in(const fs::path& folder);
 
 // Saves, finds and restores a run's checkpoints. Its methods are collective.
-class Checkpoints {
+class Checkpointer {
  public:
-  Checkpoints(World& world, fs::path folder) : world_(world), folder_(std::move(folder)) {}
+  Checkpointer(World& world, fs::path folder) : world_(world), folder_(std::move(folder)) {}
 
   // The newest whole one, if the run has any. Damaged ones are named and passed over; if there are
   // no others, that is an error. It changes no file.

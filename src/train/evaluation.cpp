@@ -57,7 +57,7 @@ std::optional<EvalRecord> evaluate(Replica& replica, const Dataset& data, int64_
   const Plan& plan = replica.plan();
   const Sampler in_order{data.size(), plan.request.batch_size, 0, false};
   const int64_t batches = in_order.steps_per_epoch();
-  Loader loader(data, in_order, replica.task(), plan, Mode::evaluating);
+  DataLoader loader(data, in_order, replica.task(), plan, Mode::evaluating);
   EvalRecord record{.step = step, .examples = data.size()};
   Tally tally;
   const Stopwatch clock;

@@ -11,14 +11,14 @@
 
 namespace lockstep {
 
-Batch Loader::take(int64_t step) {
+Batch DataLoader::take(int64_t step) {
   Batch batch = step == next_step_ ? next_.get() : load(step);
   next_step_ = step + 1;
   next_ = std::async(std::launch::async, [this, step] { return load(step + 1); });
   return batch;
 }
 
-Batch Loader::load(int64_t step) const {
+Batch DataLoader::load(int64_t step) const {
   const PlanRequest& request = plan_.request;
   const std::vector<int64_t> examples = sampler_.batch(step);
   std::vector<int64_t> lengths(examples.size());

@@ -27,9 +27,10 @@ struct Batch {
 };
 
 // Reads and packs this rank's batches, one step ahead on a thread.
-class Loader {
+class DataLoader {
  public:
-  Loader(const Dataset& data, const Sampler& sampler, const Task& task, const Plan& plan, Mode mode)
+  DataLoader(const Dataset& data, const Sampler& sampler, const Task& task, const Plan& plan,
+             Mode mode)
       : data_(data), sampler_(sampler), task_(task), plan_(plan), mode_(mode) {}
 
   Batch take(int64_t step);

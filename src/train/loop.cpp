@@ -14,7 +14,7 @@ namespace lockstep {
 namespace {
 
 // Averages over about the last twenty steps.
-class Pace {
+class Throughput {
  public:
   void observe(const StepRecord& record) {
     steps_ = steps_ * memory + 1;
@@ -44,7 +44,7 @@ class Loop {
         stepper_(deck_, run.replica, run.train, run.model.model->sizes().width, state_),
         first_step_(state_.step),
         saved_(state_),
-        journal_(deck_.output, run.replica, state_, stepper_.total_steps()) {}
+        logger_(deck_.output, run.replica, state_, stepper_.total_steps()) {}
 
   // What is due after a step is done at the top, so a resume picks up an interrupted evaluation.
   ExitCode run() {
@@ -60,7 +60,7 @@ class Loop {
       if (is_over() || stopping_ || is_best || is_saved()) save();
       if (is_best) export_to("best", "best/adapter");
       // While the numbers are wrong, the older checkpoints may be the only good ones.
-      if (is_saved() && state_.hopeless_steps == 0) run_.checkpoints.remove_old(deck_.train.keep);
+      if (is_saved() && state_.hopeless_steps == 0) run_.checkpointer.remove_old(deck_.train.keep);
       if (is_over() && !evaluation_is_due()) return finish();
       if (stopping_) break;
     }
@@ -94,7 +94,7 @@ class Loop {
   void step() {
     profiler_.begin_step(state_.step + 1);
     const Stepper::Outcome outcome = stepper_.step([&] { return wants_stop(); });
-    journal_.add(outcome.record, outcome.busy_seconds);
+    logger_.add(outcome.record, outcome.busy_seconds);
     if (!outcome.failure.empty()) fail(outcome.failure);
     profiler_.end_step(outcome.flops);
     stopping_ = outcome.stop;
@@ -124,22 +124,23 @@ class Loop {
   // Measuring the CPU's peak waits until the run has done far more work than that takes.
   std::string utilisation(const StepRecord& record) {
     flops_per_rank_ += record.flops / world_.size();
-    if (flops_per_rank_ < 20 * Peak::probe_flops) return "";
-    const double rate = pace_.flops_per_second() / world_.size();
+    if (flops_per_rank_ < 20 * PeakFlops::probe_flops) return "";
+    const double rate = throughput_.flops_per_second() / world_.size();
     const std::optional<double> peak = peak_.flops_per_second();
     if (!peak) return fmt::format("  {:.3g} TFLOP/s a rank", rate / 1e12);
     return fmt::format("  MFU {:.0f}%", 100 * rate / *peak);
   }
 
   void show(const StepRecord& record) {
-    pace_.observe(record);
+    throughput_.observe(record);
     const int64_t total = stepper_.total_steps();
     const bool is_scaled = run_.replica.plan().request.dtype == DType::f16;
-    log::status(static_cast<double>(record.step) / static_cast<double>(total),
-                fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s{}{}  {} left", record.step,
-                            total, record.loss, pace_.tokens_per_second(), utilisation(record),
-                            is_scaled ? fmt::format("  loss scale {}", record.loss_scale) : "",
-                            log::human_duration(pace_.seconds_for(total - record.step))));
+    log::status(
+        static_cast<double>(record.step) / static_cast<double>(total),
+        fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s{}{}  {} left", record.step, total,
+                    record.loss, throughput_.tokens_per_second(), utilisation(record),
+                    is_scaled ? fmt::format("  loss scale {}", record.loss_scale) : "",
+                    log::human_duration(throughput_.seconds_for(total - record.step))));
   }
 
   void evaluate() {
@@ -147,7 +148,7 @@ class Loop {
         lockstep::evaluate(run_.replica, *run_.valid, state_.step, [&] { return wants_stop(); });
     stopping_ = !record;
     if (!record) return;
-    journal_.add(*record);
+    logger_.add(*record);
     log::info("{}", record->for_people());
 
     state_.evaluated_step = state_.step;
@@ -165,8 +166,8 @@ class Loop {
     const bool has_news =
         saved_.step != state_.step || saved_.evaluated_step != state_.evaluated_step;
     if (!has_news || state_.step == 0) return;
-    journal_.sync();
-    is_saved() ? run_.checkpoints.amend(state_) : write_checkpoint();
+    logger_.sync();
+    is_saved() ? run_.checkpointer.amend(state_) : write_checkpoint();
     saved_ = state_;
   }
 
@@ -175,9 +176,9 @@ class Loop {
     if (deck_.train.check_every > 0 && !every(deck_.train.check_every)) {
       require_same_weights(run_.replica, ExitCode::failure);
     }
-    run_.checkpoints.save(run_.replica, run_.model,
-                          {.state = state_, .definition = run_.definition, .lora = run_.lora});
-    log::info("saved {}", run_.checkpoints.path_of(state_.step).string());
+    run_.checkpointer.save(run_.replica, run_.model,
+                           {.state = state_, .definition = run_.definition, .lora = run_.lora});
+    log::info("saved {}", run_.checkpointer.path_of(state_.step).string());
   }
 
   // From the checkpoint, so that no rank has to gather the model.
@@ -185,7 +186,7 @@ class Loop {
     progress::at("exporting the model");
     const fs::path folder = fs::path(deck_.output) / name;
     world_.on_first_rank([&] {
-      Checkpoint checkpoint(run_.checkpoints.path_of(state_.step));
+      Checkpoint checkpoint(run_.checkpointer.path_of(state_.step));
       export_model(checkpoint, folder);
       export_adapter(checkpoint, fs::path(deck_.output) / adapter);
     });
@@ -220,11 +221,11 @@ class Loop {
   Stepper stepper_;
   int64_t first_step_;
   RunState saved_;
-  Journal journal_;
+  MetricsLogger logger_;
   bool stopping_ = false;
-  Pace pace_;
+  Throughput throughput_;
   double flops_per_rank_ = 0;
-  Peak peak_{run_.replica};
+  PeakFlops peak_{run_.replica};
   Profiler profiler_{deck_, run_.replica, peak_};
 };
 

@@ -13,7 +13,7 @@ struct Run {
   Replica& replica;
   const Dataset& train;
   const Dataset* valid;  // may be null
-  Checkpoints& checkpoints;
+  Checkpointer& checkpointer;
   std::vector<Fact> definition;
   std::optional<Manifest::Adaptation> lora;
   RunState state;

@@ -33,8 +33,8 @@ GrowingFile continued_from(const RunState& state, const fs::path& path) {
 
 }  // namespace
 
-Journal::Journal(const fs::path& output, Replica& replica, const RunState& state,
-                 int64_t total_steps)
+MetricsLogger::MetricsLogger(const fs::path& output, Replica& replica, const RunState& state,
+                             int64_t total_steps)
     : replica_(replica), first_step_(state.step + 1), total_steps_(total_steps) {
   replica.world().on_first_rank([&] {
     // Step 0 has an evaluation at most, which a new run makes again.
@@ -53,7 +53,7 @@ Journal::Journal(const fs::path& output, Replica& replica, const RunState& state
   });
 }
 
-void Journal::add(const StepRecord& record, double busy_seconds) {
+void MetricsLogger::add(const StepRecord& record, double busy_seconds) {
   if (files_) {
     files_->metrics.append(record.json() + '\n');
     files_->events.add(record.step, record.scalars());
@@ -67,13 +67,13 @@ void Journal::add(const StepRecord& record, double busy_seconds) {
   }
 }
 
-void Journal::add(const EvalRecord& record) {
+void MetricsLogger::add(const EvalRecord& record) {
   if (!files_) return;
   files_->metrics.append(record.json() + '\n');
   files_->events.add(record.step, record.scalars());
 }
 
-void Journal::add_ranks(int64_t step) {
+void MetricsLogger::add_ranks(int64_t step) {
   World& world = replica_.world();
   std::vector<double> figures(2 * static_cast<size_t>(world.size()));
   const auto seconds = std::span(figures).first(world.size());
@@ -90,7 +90,7 @@ void Journal::add_ranks(int64_t step) {
   files_->ranks.append(record.dump() + '\n');
 }
 
-void Journal::sync() {
+void MetricsLogger::sync() {
   replica_.world().on_first_rank([&] { files_.value().metrics.sync(); });
 }
 

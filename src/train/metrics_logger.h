@@ -9,10 +9,11 @@ namespace lockstep {
 
 // What a run records as it goes: metrics.jsonl, ranks.jsonl and tensorboard/. Rank 0 writes them,
 // and the methods are collective.
-class Journal {
+class MetricsLogger {
  public:
   // Forgets what was recorded after `state` was saved, so that each step stands once.
-  Journal(const fs::path& output, Replica& replica, const RunState& state, int64_t total_steps);
+  MetricsLogger(const fs::path& output, Replica& replica, const RunState& state,
+                int64_t total_steps);
 
   // `busy_seconds` is this rank's time for the step, without its waits for the others.
   void add(const StepRecord& record, double busy_seconds);

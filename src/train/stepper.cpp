@@ -81,7 +81,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   record.seconds = clock.seconds();
 
   Outcome outcome{record, seconds[world.rank()], own_flops, sums[1] > 0};
-  if (overflowed) outcome.failure = judge_overflow(record, batch, moment);
+  if (overflowed) outcome.failure = handle_overflow(record, batch, moment);
   if (record.targets > 0) scaler_.observe(overflowed);
   if (!record.skipped) {
     ++state_.updates;
@@ -100,8 +100,8 @@ Totals Stepper::compute(const Batch& batch, const Moment& moment) {
   return executor.take_totals();
 }
 
-std::string Stepper::judge_overflow(const StepRecord& record, const Batch& batch,
-                                    const Moment& moment) {
+std::string Stepper::handle_overflow(const StepRecord& record, const Batch& batch,
+                                     const Moment& moment) {
   const auto failure = [&](const std::string& what) {
     return fmt::format("step {}: {}: {}", record.step, what,
                        explain_non_finite(replica_, replica_.plan().train, batch, moment));

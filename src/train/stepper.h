@@ -28,14 +28,14 @@ class Stepper {
 
  private:
   Totals compute(const Batch& batch, const Moment& moment);
-  std::string judge_overflow(const StepRecord& record, const Batch& batch, const Moment& moment);
+  std::string handle_overflow(const StepRecord& record, const Batch& batch, const Moment& moment);
 
   const Deck& deck_;
   Replica& replica_;
   int64_t model_width_;
   RunState& state_;
   int64_t total_steps_;
-  Loader loader_;
+  DataLoader loader_;
   LossScaler scaler_;
   Stragglers stragglers_;
 };

@@ -8,7 +8,7 @@ import pytest
 from lab import HASTE, TIMEOUT, Fault, mpirun, send
 
 SHORT = f"parallel.timeout={TIMEOUT}"
-# The place, the first step in which to strike there, and the rank: both judges and a plain one.
+# The place, the first step in which to strike there, and the rank: both monitors and a plain one.
 PLACES = [("weights", 0, 1), ("backward of block 1", 3, 2), ("evaluation", 4, 0), ("saving", 4, 1)]
 
 

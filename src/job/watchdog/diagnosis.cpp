@@ -39,7 +39,7 @@ std::string name_waiters(const WatchedRanks& ranks, const Ranks& culprits) {
     if (!wait.empty() && !std::ranges::binary_search(culprits, rank)) waits.push_back(wait);
   }
   if (waits.empty()) return "";
-  const Camp most = camps_of(waits).front();
+  const RanksWithValue most = ranks_by_value(waits).front();
   return fmt::format("; {} {} for {} in {}", most.ranks.size(),
                      most.ranks.size() == 1 ? "rank waits" : "ranks wait",
                      culprits.size() == 1 ? "it" : "them", most.value);
@@ -53,11 +53,12 @@ std::string blame(const WatchedRanks& ranks, const Ranks& culprits, double timeo
                      name_waiters(ranks, culprits));
 }
 
-std::string blame_silence(const WatchedRanks& ranks, const Ranks& silent, int judge,
+std::string blame_silence(const WatchedRanks& ranks, const Ranks& silent, int monitor,
                           double timeout) {
-  // When several nodes fall silent, and all but the judge's, it is the judge's that is cut off.
-  const Ranks here = ranks_where(ranks, [&](auto& r) { return r.node == ranks[judge].node; });
-  const Ranks elsewhere = ranks_where(ranks, [&](auto& r) { return r.node != ranks[judge].node; });
+  // When several nodes fall silent, and all but the monitor's, it is the monitor's that is cut off.
+  const Ranks here = ranks_where(ranks, [&](auto& r) { return r.node == ranks[monitor].node; });
+  const Ranks elsewhere =
+      ranks_where(ranks, [&](auto& r) { return r.node != ranks[monitor].node; });
   const auto is_apart = [&](int r) { return ranks[r].node != ranks[silent.front()].node; };
   if (silent == elsewhere && std::ranges::any_of(silent, is_apart)) {
     return blame(ranks, here, timeout, " (cut off from all other nodes)");
@@ -122,7 +123,7 @@ std::string describe_deadlock(const WatchedRanks& ranks, double timeout) {
                                  pending.empty() ? rank.last.progress.waiting_in : pending,
                                  name_position(rank.last.progress)));
   }
-  const std::string waits = name_camps(camps_of(places));
+  const std::string waits = name_values(ranks_by_value(places));
   std::string text =
       fmt::format("no rank has made progress for {:g} s; all wait: {}", timeout, waits);
   if (waits.find("NCCL") != std::string::npos) {
@@ -159,7 +160,7 @@ Heartbeat Heartbeat::from_message(const Fields& m) {
   return beat;
 }
 
-std::string diagnose_stall(const WatchedRanks& ranks, int judge, double now, double timeout,
+std::string diagnose_stall(const WatchedRanks& ranks, int monitor, double now, double timeout,
                            double lag) {
   const auto silent_for = [&](double seconds) {
     return ranks_where(ranks, [&](auto& r) { return now - r.heard_at > seconds; });
@@ -177,7 +178,7 @@ std::string diagnose_stall(const WatchedRanks& ranks, int judge, double now, dou
 
   // Ranks that fail together pass the limit a moment apart, so half of it earns a mention.
   if (const Ranks silent = silent_for(timeout / 2 + lag); !silent.empty()) {
-    return blame_silence(ranks, silent, judge, timeout);
+    return blame_silence(ranks, silent, monitor, timeout);
   }
   if (const Ranks idle = idle_for(timeout / 2 + lag); !idle.empty()) {
     return blame(ranks, idle, timeout, "");

@@ -19,7 +19,7 @@ struct Heartbeat {
   Fields to_message() const;
 };
 
-// One rank as a judge sees it. Times are seconds on the judge's clock.
+// One rank as a monitor sees it. Times are seconds on the monitor's clock.
 struct WatchedRank {
   std::string host;
   int node = 0;
@@ -33,7 +33,7 @@ using WatchedRanks = std::vector<WatchedRank>;
 // Empty while the job is only slow. It is stuck once a rank has been silent for `timeout`, or at
 // work without progress, or once no rank at all has made progress. `lag` is how old a healthy
 // rank's heartbeat may be.
-std::string diagnose_stall(const WatchedRanks& ranks, int judge, double now, double timeout,
+std::string diagnose_stall(const WatchedRanks& ranks, int monitor, double now, double timeout,
                            double lag);
 std::string describe_death(const WatchedRanks& ranks, int dead);
 // Every rank's position and last collectives.

@@ -26,8 +26,8 @@
 namespace lockstep::watchdog {
 namespace {
 
-// A rank speaks for itself when the judges have had this long to do so.
-constexpr double seconds_for_judges = 3;
+// A rank speaks for itself when the monitors have had this long to do so.
+constexpr double seconds_for_monitors = 3;
 constexpr double seconds_to_dial = 20;
 constexpr size_t longest_cause = 8000;
 
@@ -37,10 +37,10 @@ struct Failure {
 };
 
 struct Contacts {
-  std::vector<Link> judges;
-  std::vector<int> judge_ranks;
+  std::vector<Link> monitors;
+  std::vector<int> monitor_ranks;
   int size = 1;
-  bool speaks_for_node = true;  // so that a large job that loses its judges stays readable
+  bool speaks_for_node = true;  // so that a large job that loses its monitors stays readable
 };
 
 // What other threads hand to the watchdog's.
@@ -52,13 +52,13 @@ std::atomic<double> timeout_seconds = 120;
 std::atomic<int> own_rank = 0;
 std::atomic<int> caught_signal = 0;
 std::atomic<bool> finished = false;
-int doorbell = -1;
+int wake_event = -1;
 
 // Never destroyed: a library that calls exit() must not wait for these threads.
 std::thread* thread = nullptr;
-Judge* judge = nullptr;
+Monitor* monitor = nullptr;
 
-void ring() { eventfd_write(doorbell, 1); }
+void wake() { eventfd_write(wake_event, 1); }
 
 // Most likely another rank has died, which the launcher will say. But if it died while it was
 // connecting to mpirun, mpirun may go on to deadlock in its own clean-up.
@@ -75,21 +75,21 @@ class Reporter {
     while (!finished) {
       wait();
       take_news();
-      obey_judges();
+      obey_monitors();
       if (now_ >= next_heartbeat_) send_heartbeat();
       keep_own_deadlines();
     }
-    tell_judges({"done"});
+    tell_monitors({"done"});
   }
 
  private:
   void wait() {
-    std::vector<pollfd> polled = {{doorbell, POLLIN}};
-    for (const Link& link : contacts_.judges) polled.push_back({link.descriptor(), POLLIN});
+    std::vector<pollfd> polled = {{wake_event, POLLIN}};
+    for (const Link& link : contacts_.monitors) polled.push_back({link.descriptor(), POLLIN});
     const double seconds = std::clamp(next_heartbeat_ - now_, 0.0, 0.2);
     poll(polled.data(), polled.size(), static_cast<int>(1000 * seconds) + 1);
-    eventfd_t rings = 0;
-    eventfd_read(doorbell, &rings);
+    eventfd_t wakes = 0;
+    eventfd_read(wake_event, &wakes);
     now_ = clock_.now();
   }
 
@@ -101,10 +101,10 @@ class Reporter {
       if (new_contacts) {
         contacts_ = std::move(*new_contacts);
         new_contacts.reset();
-        next_heartbeat_ = judge_heard_at_ = now_;
+        next_heartbeat_ = monitor_heard_at_ = now_;
       }
     }
-    if (caught_signal == SIGTERM && contacts_.judges.empty()) terminate_at_start();
+    if (caught_signal == SIGTERM && contacts_.monitors.empty()) terminate_at_start();
     if (!failure && caught_signal != 0) {
       failure = {.message = name_own_failure(own_rank) + ": " + describe_signal(caught_signal)};
     }
@@ -113,34 +113,34 @@ class Reporter {
     failure_ = failure;
     failed_at_ = now_;
     send_heartbeat();
-    tell_judges({"failure", std::to_string(static_cast<int>(failure->code)), failure->message});
+    tell_monitors({"failure", std::to_string(static_cast<int>(failure->code)), failure->message});
   }
 
-  void obey_judges() {
-    for (Link& link : contacts_.judges) {
+  void obey_monitors() {
+    for (Link& link : contacts_.monitors) {
       for (const Fields& message : link.receive()) {
-        judge_heard_at_ = now_;
+        monitor_heard_at_ = now_;
         if (message[0] != "end") continue;
         end(static_cast<ExitCode>(std::stoi(message.at(1))),
-            static_cast<Deaf>(std::stoi(message.at(2))));
+            static_cast<Unreachable>(std::stoi(message.at(2))));
       }
     }
   }
 
   void send_heartbeat() {
-    // The deputy takes a short silence of rank 0 as its cue.
+    // The standby takes a short silence of rank 0 as its cue.
     next_heartbeat_ = now_ + heartbeat_seconds(own_rank == 0 ? 1 : contacts_.size);
-    tell_judges(Heartbeat::now().to_message());
+    tell_monitors(Heartbeat::now().to_message());
   }
 
   void keep_own_deadlines() {
-    const bool connected = !contacts_.judges.empty();
+    const bool connected = !contacts_.monitors.empty();
     if (failure_) {
-      if (connected && now_ < failed_at_ + seconds_for_judges) return;
+      if (connected && now_ < failed_at_ + seconds_for_monitors) return;
       print_error(failure_->message);
-      end(failure_->code, connected ? Deaf::a_node : Deaf::a_rank);
+      end(failure_->code, connected ? Unreachable::a_node : Unreachable::a_rank);
     }
-    const double overdue = now_ - judge_heard_at_ - timeout();
+    const double overdue = now_ - monitor_heard_at_ - timeout();
     // All ranks that wait for MPI to start are late together. They take turns, so that the launcher
     // has ended the rest by the time that one has spoken.
     if (!connected && overdue > 0.5 + 1.5 * std::min<int>(own_rank, 2)) {
@@ -148,38 +148,38 @@ class Reporter {
           "{} has waited {:g} s for MPI to start: another rank has not started, is stuck, or "
           "cannot be reached. Check the host list and the network between the nodes",
           name_rank(own_rank, host_name(), ""), timeout()));
-      end(ExitCode::failure, Deaf::a_node);
+      end(ExitCode::failure, Unreachable::a_node);
     }
     if (connected && overdue > 1.5) {
-      if (!contacts_.speaks_for_node) end_process(ExitCode::failure, Deaf::a_node);
+      if (!contacts_.speaks_for_node) end_process(ExitCode::failure, Unreachable::a_node);
       print_error(fmt::format(
           "{} has heard nothing from {} for {:g} s: it is cut off from the network, or they are "
           "stopped or dead",
-          name_rank(own_rank, host_name(), ""), name_ranks(contacts_.judge_ranks), timeout()));
-      end(ExitCode::failure, Deaf::a_node);
+          name_rank(own_rank, host_name(), ""), name_ranks(contacts_.monitor_ranks), timeout()));
+      end(ExitCode::failure, Unreachable::a_node);
     }
   }
 
-  void tell_judges(const Fields& message) {
-    for (Link& link : contacts_.judges) link.send(message);
+  void tell_monitors(const Fields& message) {
+    for (Link& link : contacts_.monitors) link.send(message);
   }
 
-  [[noreturn]] void end(ExitCode code, Deaf deaf) {
-    tell_judges({"ending", std::to_string(static_cast<int>(code))});
-    end_process(code, deaf);
+  [[noreturn]] void end(ExitCode code, Unreachable unreachable) {
+    tell_monitors({"ending", std::to_string(static_cast<int>(code))});
+    end_process(code, unreachable);
   }
 
   Contacts contacts_;
   RunningClock clock_;
   double now_ = 0;
   double next_heartbeat_ = 0;
-  double judge_heard_at_ = 0;
+  double monitor_heard_at_ = 0;
   std::optional<Failure> failure_;
   double failed_at_ = 0;
 };
 
-// Rank 0, and a deputy that is on another node if there is one.
-std::vector<int> choose_judges(const WatchedRanks& ranks) {
+// Rank 0, and a standby that is on another node if there is one.
+std::vector<int> choose_monitors(const WatchedRanks& ranks) {
   if (ranks.size() == 1) return {0};
   const auto apart = std::ranges::find_if(ranks, [](auto& rank) { return rank.node != 0; });
   return {0, apart == ranks.end() ? 1 : static_cast<int>(apart - ranks.begin())};
@@ -190,27 +190,28 @@ std::string random_token() {
   return fmt::format("{:x}-{:x}-{:x}-{:x}", random(), random(), random(), random());
 }
 
-// `card` is the judge's token, port and addresses.
-Link dial_judge(const World& world, int rank, const WatchedRank& judge, const Fields& card) {
-  Fields addresses(card.begin() + 2, card.end());
-  if (judge.node == world.node() || addresses.empty()) addresses = {"127.0.0.1"};
+// `endpoint` is the monitor's token, port and addresses.
+Link dial_monitor(const World& world, int rank, const WatchedRank& monitor,
+                  const Fields& endpoint) {
+  Fields addresses(endpoint.begin() + 2, endpoint.end());
+  if (monitor.node == world.node() || addresses.empty()) addresses = {"127.0.0.1"};
   const progress::Waiting waiting("the watchdog's start");
-  Link link = dial(addresses, std::stoi(card[1]), {"hello", card[0], std::to_string(world.rank())},
-                   "alive", seconds_to_dial);
+  Link link = dial(addresses, std::stoi(endpoint[1]),
+                   {"hello", endpoint[0], std::to_string(world.rank())}, "alive", seconds_to_dial);
   if (link.is_open()) return link;
   std::string tried;
   for (const std::string& address : addresses) tried += address + ", ";
   throw InputError(
       "the watchdog cannot reach {} at {}port {}. Like NCCL, it needs TCP between the nodes: check "
       "the firewall",
-      name_rank(rank, judge.host, ""), tried, card[1]);
+      name_rank(rank, monitor.host, ""), tried, endpoint[1]);
 }
 
 }  // namespace
 
 void start() {
   own_rank = launcher::presumed_rank();
-  doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  wake_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   thread = new std::thread(quiet_thread([] { Reporter().run(); }));
 }
 
@@ -220,45 +221,45 @@ void connect(World& world) {
   for (const Fields& rank : world.all_gather_fields({world.host(), std::to_string(world.node())})) {
     ranks.push_back({.host = rank[0], .node = std::stoi(rank[1])});
   }
-  Contacts contacts{.judge_ranks = choose_judges(ranks), .size = world.size()};
-  const bool judges = std::ranges::count(contacts.judge_ranks, world.rank()) > 0;
-  const int judges_here = static_cast<int>(std::ranges::count_if(
-      contacts.judge_ranks, [&](int rank) { return ranks[rank].node == world.node(); }));
-  contacts.speaks_for_node = world.local_rank() <= judges_here;
+  Contacts contacts{.monitor_ranks = choose_monitors(ranks), .size = world.size()};
+  const bool is_monitor = std::ranges::count(contacts.monitor_ranks, world.rank()) > 0;
+  const int monitors_here = static_cast<int>(std::ranges::count_if(
+      contacts.monitor_ranks, [&](int rank) { return ranks[rank].node == world.node(); }));
+  contacts.speaks_for_node = world.local_rank() <= monitors_here;
 
-  Fields card;
+  Fields endpoint;
   Link own_link;
   if (world.size() == 1) {  // it then runs even where the loopback interface is down
-    Link judges_link;
-    std::tie(own_link, judges_link) = linked_pair();
-    judge = new Judge(ranks, std::move(judges_link));
-  } else if (judges) {
+    Link monitor_link;
+    std::tie(own_link, monitor_link) = linked_pair();
+    monitor = new Monitor(ranks, std::move(monitor_link));
+  } else if (is_monitor) {
     const bool one_node = world.local_size() == world.size();
     Listener listener(one_node);
-    card = one_node ? Fields() : network_addresses();
-    card.insert(card.begin(), {random_token(), std::to_string(listener.port())});
-    judge = new Judge(world.rank(), ranks, std::move(listener), card[0]);
+    endpoint = one_node ? Fields() : network_addresses();
+    endpoint.insert(endpoint.begin(), {random_token(), std::to_string(listener.port())});
+    monitor = new Monitor(world.rank(), ranks, std::move(listener), endpoint[0]);
   }
-  const std::vector<Fields> cards = world.all_gather_fields(card);
+  const std::vector<Fields> endpoints = world.all_gather_fields(endpoint);
   world.together([&] {
-    for (const int rank : contacts.judge_ranks) {
-      contacts.judges.push_back(world.size() == 1
-                                    ? std::exchange(own_link, {})
-                                    : dial_judge(world, rank, ranks[rank], cards[rank]));
-      contacts.judges.back().send(Heartbeat::now().to_message());
+    for (const int rank : contacts.monitor_ranks) {
+      contacts.monitors.push_back(world.size() == 1
+                                      ? std::exchange(own_link, {})
+                                      : dial_monitor(world, rank, ranks[rank], endpoints[rank]));
+      contacts.monitors.back().send(Heartbeat::now().to_message());
     }
     const std::scoped_lock lock(mutex);
     new_contacts = std::move(contacts);
-    ring();
+    wake();
   });
 }
 
 void finish() {
   finished = true;
-  ring();
+  wake();
   thread->join();
   delete std::exchange(thread, nullptr);
-  delete std::exchange(judge, nullptr);
+  delete std::exchange(monitor, nullptr);
 }
 
 void set_timeout(double seconds) {
@@ -292,9 +293,9 @@ void fail(ExitCode code, const std::string& cause) {
     const std::scoped_lock lock(mutex);
     if (!new_failure) new_failure = {code, message};
   }
-  ring();
+  wake();
   // The watchdog's thread ends the process long before this, unless it is the one that failed.
-  std::this_thread::sleep_for(std::chrono::duration<double>(2 * seconds_for_judges));
+  std::this_thread::sleep_for(std::chrono::duration<double>(2 * seconds_for_monitors));
   print_error(message);
   end_process(code);
 }
@@ -302,7 +303,7 @@ void fail(ExitCode code, const std::string& cause) {
 void report_signal(int signal) {
   int none = 0;
   caught_signal.compare_exchange_strong(none, signal);
-  ring();
+  wake();
 }
 
 }  // namespace lockstep::watchdog

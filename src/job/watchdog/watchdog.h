@@ -5,8 +5,8 @@
 #include "comm/world.h"
 #include "core/error.h"
 
-// A thread in every rank that sends heartbeats to two judges (judge.h), and ends the process on
-// their order. While it has no judge, it keeps the deadline itself. Only run_job drives it.
+// A thread in every rank that sends heartbeats to two monitors (monitor.h), and ends the process on
+// their order. While it has no monitor, it keeps the deadline itself. Only run_job drives it.
 namespace lockstep::watchdog {
 
 void start();
