@@ -8,8 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <string_view>
 
 #include "core/error.h"
@@ -144,15 +145,10 @@ void forget_slurm() {
 }
 
 void end_if_it_lingers() {
-  std::array<char, 32> name{};
-  if (std::FILE* file = std::fopen(fmt::format("/proc/{}/comm", getppid()).c_str(), "r")) {
-    name[std::fread(name.data(), 1, name.size() - 1, file)] = 0;
-    std::fclose(file);
-  }
+  std::string parent;
+  std::ifstream(fmt::format("/proc/{}/comm", getppid())) >> parent;
   constexpr std::array launchers = {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"};
-  const auto is_parent = [&](std::string_view it) {
-    return std::string_view(name.data()).starts_with(it);
-  };
+  const auto is_parent = [&](const char* name) { return parent.starts_with(name); };
   if (std::ranges::none_of(launchers, is_parent)) return;
 
   // In a session of its own, and without this rank's pipes, the shell is nothing to mpirun.
@@ -173,9 +169,8 @@ void end_if_it_lingers() {
 void inherit_terminal() {
   if (!under_mpirun()) return;
   const std::string stream = fmt::format("/proc/{}/fd/2", getppid());
-  std::array<char, 64> target{};
-  if (readlink(stream.c_str(), target.data(), target.size() - 1) < 0) return;
-  const std::string_view name = target.data();
+  std::error_code unreadable;
+  const std::string name = std::filesystem::read_symlink(stream, unreadable);
   if (!name.starts_with("/dev/pts/") && !name.starts_with("/dev/tty")) return;
   const int terminal = open(stream.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   if (terminal < 0) return;

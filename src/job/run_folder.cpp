@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "comm/naming.h"
@@ -33,10 +34,8 @@ InputError file_error(const std::string& path, std::string_view action) {
 // Opened afresh, which makes a network file system look again.
 std::string first_bytes(const std::string& path) {
   std::string bytes(64, '\0');
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return "";
-  bytes.resize(std::max<ssize_t>(read(file, bytes.data(), bytes.size()), 0));
-  close(file);
+  std::ifstream file(path);
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
   return bytes;
 }
 

@@ -99,10 +99,6 @@ void stop_reporting_fatal_events() {
   for (const int signal : crashes) handle(signal, SIG_DFL);
 }
 
-std::string describe_signal(int signal) {
-  return fmt::format("signal {} ({})", signal, strsignal(signal));
-}
-
 void stop::listen() { listening = true; }
 
 bool stop::requested() { return stop_requested; }

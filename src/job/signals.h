@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 namespace lockstep {
 
 // While MPI starts, a TERM goes to the watchdog, which sees the launcher out.
@@ -11,7 +9,5 @@ void report_early_termination();
 void report_fatal_events(int rank);
 // Once the watchdog has gone, a crash has its usual effect again.
 void stop_reporting_fatal_events();
-
-std::string describe_signal(int signal);
 
 }  // namespace lockstep

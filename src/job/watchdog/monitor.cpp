@@ -1,14 +1,14 @@
 #include "job/watchdog/monitor.h"
 
+#include <fmt/chrono.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <ctime>
+#include <fstream>
 #include <set>
 
 #include "job/watchdog/watchdog.h"
@@ -32,14 +32,9 @@ void allow_descriptors(size_t more) {
 
 // Appended, so that a requeued job's failures all stay.
 void append_record(const std::string& path, const std::string& text) {
-  std::FILE* file = std::fopen(path.c_str(), "a");
-  if (file == nullptr) return;  // the cause has been printed, and may well be this disk
-  const std::time_t now = std::time(nullptr);
-  std::tm utc{};
-  std::array<char, 32> date{};
-  std::strftime(date.data(), date.size(), "%F %T UTC", gmtime_r(&now, &utc));
-  std::fprintf(file, "%s: %s\n", date.data(), text.c_str());
-  std::fclose(file);
+  // A failure to write goes unsaid: the cause has been printed, and may well be this disk.
+  std::ofstream(path, std::ios::app)
+      << fmt::format("{:%F %T} UTC: {}\n", fmt::gmtime(std::time(nullptr)), text);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,7 +19,6 @@
 #include "comm/naming.h"
 #include "core/progress.h"
 #include "job/ending.h"
-#include "job/signals.h"
 #include "job/watchdog/diagnosis.h"
 #include "job/watchdog/link.h"
 #include "job/watchdog/monitor.h"
@@ -106,7 +106,8 @@ class Reporter {
     }
     if (caught_signal == SIGTERM && contacts_.monitors.empty()) terminate_at_start();
     if (!failure && caught_signal != 0) {
-      failure = {.message = name_own_failure(own_rank) + ": " + describe_signal(caught_signal)};
+      failure = {.message = fmt::format("{}: signal {} ({})", name_own_failure(own_rank),
+                                        caught_signal.load(), strsignal(caught_signal))};
     }
     if (!failure || failure_) return;
     progress::halt();
