@@ -136,7 +136,7 @@ Arguments parse_arguments(int argc, char** argv) {
   doctor->add_option("--threads", arguments.doctor.threads, "CPU threads of a rank")
       ->check(CLI::Range(1, 4096));
   doctor->add_option("--folder", arguments.doctor.folder, "An output folder to check");
-  doctor->add_option("--timeout", arguments.doctor_timeout, "Seconds allowed without progress")
+  doctor->add_option("--timeout", arguments.doctor.timeout, "Seconds allowed without progress")
       ->check(CLI::PositiveNumber);
 
   // For the shell's completion, which passes the line up to the cursor.

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/doctor.h"
 
 namespace lockstep::cli {
 
@@ -18,7 +17,6 @@ struct Arguments {
   PredictOptions predict;
   PlanOptions plan;
   DoctorOptions doctor;
-  double doctor_timeout = 120;
   InspectOptions inspect;
   std::vector<std::string> runs;
   std::string from;  // export's checkpoint, tokenize's model, or init's task

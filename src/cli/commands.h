@@ -19,6 +19,15 @@ struct PredictOptions {
 };
 ExitCode predict(World& world, const Deck& deck, const PredictOptions& options);
 
+struct DoctorOptions {
+  std::string device = "auto";
+  int threads = 0;     // 0 for auto
+  std::string folder;  // an output folder to check, if any
+  double timeout = 120;
+};
+// Runs a job's start-up checks alone, measures the connections, and advises.
+ExitCode doctor(World& world, const DoctorOptions& options);
+
 // These need one process, and no MPI.
 struct EstimateOptions {
   bool wanted = false;

@@ -1,13 +1,11 @@
-#include "cli/doctor.h"
-
 #include <fmt/ranges.h>
 #include <sys/statvfs.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <functional>
 
+#include "cli/commands.h"
 #include "comm/agreement.h"
 #include "comm/naming.h"
 #include "core/log.h"
@@ -17,7 +15,7 @@
 #include "job/run_folder.h"
 #include "job/threads.h"
 
-namespace lockstep {
+namespace lockstep::cli {
 namespace {
 
 constexpr int64_t least_shared_memory = int64_t{256} << 20;  // containers default to 64 MiB
@@ -26,15 +24,13 @@ constexpr int64_t head_sizes[] = {32, 64, 128};
 
 using Formula = std::function<float(int64_t row, int64_t col)>;
 
-void report(const World& world, std::string_view topic, const std::string& finding) {
-  if (world.rank() != 0) return;
-  fmt::print("{:<12}{}\n", topic, finding);
-  std::fflush(stdout);
+void show(const World& world, std::string_view topic, const std::string& finding) {
+  if (world.rank() == 0) print(fmt::format("{:<12}{}", topic, finding));
 }
 
-void report_each(World& world, std::string_view topic, const std::string& own) {
+void show_each(World& world, std::string_view topic, const std::string& own) {
   const std::vector<RanksWithValue> by_value = ranks_by_value(world.all_gather(own));
-  report(world, topic, by_value.size() == 1 ? own : name_values(by_value));
+  show(world, topic, by_value.size() == 1 ? own : name_values(by_value));
 }
 
 // A small matrix on the device.
@@ -150,12 +146,12 @@ void check_kernels(World& world, Device& device) {
     }
   });
   if (!failed.empty()) names += fmt::format(", but only without {}", fmt::join(failed, " and "));
-  report_each(world, "kernels", "matmul and attention give the known answers in " + names);
+  show_each(world, "kernels", "matmul and attention give the known answers in " + names);
 }
 
 void measure_connections(World& world, Placement& placement) {
   progress::at("measuring the connections");
-  if (world.size() == 1) return report(world, "all-reduce", "one rank has nothing to measure");
+  if (world.size() == 1) return show(world, "all-reduce", "one rank has nothing to measure");
   for (const int64_t bytes : {4 << 10, 1 << 20, 64 << 20}) {
     double seconds = INFINITY;
     for (int trial = 0; trial < 3; ++trial) {
@@ -163,9 +159,9 @@ void measure_connections(World& world, Placement& placement) {
     }
     // What each rank must send and receive, so that figures for different rank counts compare.
     const double on_the_bus = 2.0 * bytes * (world.size() - 1) / world.size();
-    report(world, "all-reduce",
-           fmt::format("{:>9} in {:8.3f} ms, bus bandwidth {:.2f} GB/s, right answer",
-                       log::human_bytes(bytes), 1000 * seconds, on_the_bus / seconds / 1e9));
+    show(world, "all-reduce",
+         fmt::format("{:>9} in {:8.3f} ms, bus bandwidth {:.2f} GB/s, right answer",
+                     log::human_bytes(bytes), 1000 * seconds, on_the_bus / seconds / 1e9));
   }
 }
 
@@ -175,33 +171,33 @@ void check_shared_memory(World& world) {
       statvfs("/dev/shm", &shared) == 0 ? shared.f_bavail * shared.f_frsize : 0);
   const std::vector<RanksWithValue> by_value =
       ranks_by_value(world.all_gather(free < least_shared_memory ? "too small" : "large enough"));
-  report(world, "/dev/shm", fmt::format("{} free on {}", log::human_bytes(free), world.host()));
+  show(world, "/dev/shm", fmt::format("{} free on {}", log::human_bytes(free), world.host()));
   for (const RanksWithValue& same : by_value) {
     if (same.value != "too small") continue;
-    report(world, "advice",
-           fmt::format("/dev/shm has less than {} free for {}, and NCCL and MPI can fail there. "
-                       "Enlarge it, as with docker run --shm-size=1g",
-                       log::human_bytes(least_shared_memory), name_ranks(same.ranks)));
+    show(world, "advice",
+         fmt::format("/dev/shm has less than {} free for {}, and NCCL and MPI can fail there. "
+                     "Enlarge it, as with docker run --shm-size=1g",
+                     log::human_bytes(least_shared_memory), name_ranks(same.ranks)));
   }
 }
 
 }  // namespace
 
 ExitCode doctor(World& world, const DoctorOptions& options) {
-  report(world, "lockstep", build_identity());
-  report_each(world, "MPI", mpi_version());
+  show(world, "lockstep", build_identity());
+  show_each(world, "MPI", mpi_version());
   const double nodes = std::ssize(ranks_by_value(world.all_gather(std::to_string(world.node()))));
-  report(world, "job",
-         fmt::format("{} rank{} on {} node{}", world.size(), world.size() > 1 ? "s" : "", nodes,
-                     nodes > 1 ? "s" : ""));
-  report_each(world, "binding", "cores " + list_ranks(allowed_cores()));
+  show(world, "job",
+       fmt::format("{} rank{} on {} node{}", world.size(), world.size() > 1 ? "s" : "", nodes,
+                   nodes > 1 ? "s" : ""));
+  show_each(world, "binding", "cores " + list_ranks(allowed_cores()));
   check_shared_memory(world);  // before NCCL can fail for want of it
 
   Placement placement = place_rank(world, options.device, options.threads);
   const DeviceInfo info = placement.device->info();
-  report_each(world, "device", info.model);
+  show_each(world, "device", info.model);
   if (info.kind == DeviceKind::cuda) {
-    report_each(world, "libraries", fmt::format("{}, {}", nccl_version(), info.toolkit));
+    show_each(world, "libraries", fmt::format("{}, {}", nccl_version(), info.toolkit));
   }
   check_kernels(world, *placement.device);
   measure_connections(world, placement);
@@ -210,10 +206,10 @@ ExitCode doctor(World& world, const DoctorOptions& options) {
   if (!options.folder.empty()) {
     const FolderLock lock(world, options.folder);
     check_run_folder(world, options.folder, 0);
-    report(world, "folder", options.folder + " is shared and writable, and no job is using it");
+    show(world, "folder", options.folder + " is shared and writable, and no job is using it");
   }
-  report(world, "result", "all checks passed");
+  show(world, "result", "all checks passed");
   return ExitCode::done;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::cli

@@ -72,7 +72,7 @@ int run(int argc, char** argv) {
       {"tokenize", [&] { tokenize(arguments.from); }}};
   if (without_mpi.contains(command)) return run_alone(without_mpi.at(command));
   if (command == "doctor") {
-    set_job_timeout(arguments.doctor_timeout);
+    set_job_timeout(arguments.doctor.timeout);
     launch_ranks(argv, arguments.ranks, arguments.doctor.device);
     return run_job(argv, [&](World& world) { return doctor(world, arguments.doctor); });
   }
