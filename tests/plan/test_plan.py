@@ -1,6 +1,7 @@
 """What `plan` promises, and that `train` keeps to it."""
 
 import json
+import math
 import re
 
 import pytest
@@ -93,6 +94,33 @@ def test_auto_gives_up_speed_only_as_memory_shrinks(lockstep):
     assert all(memory["peak_bytes"] <= limit for memory, limit in zip(plans, limits, strict=True))
     assert [plans[0][key] for key in ("micro_tokens", "zero", "recompute")] == [8192, 1, "none"]
     assert plans[-1]["zero"] >= 2
+
+
+def test_auto_takes_the_saving_that_the_estimate_finds_fastest(lockstep):
+    arguments = gpt2("batch.size=256", "memory.limit=4GiB", n_layer=24)
+
+    def seconds(*settings):
+        rows = plan(lockstep, *arguments, *settings, "--estimate", ranks=2)["estimate"]["strong"]
+        return rows[1].get("seconds", math.inf)
+
+    pinned = [
+        seconds(f"memory.zero={zero}", f"memory.recompute={recompute}")
+        for zero in (1, 2, 3)
+        for recompute in ("none", "block")
+    ]
+    assert seconds() == min(pinned) < math.inf
+
+
+def test_an_evaluation_saves_memory_too(lockstep):
+    def evaluate(*settings):
+        sizes = "model.config={vocab_size: 101, n_layer: 2}"
+        result = lockstep("eval", *tiny_deck(), "model.from=null", sizes, *settings, ranks=2)
+        mebibytes = float(re.search(r"([\d.]+) MiB a rank with", result.stderr)[1])
+        return mebibytes, json.loads(result.stdout)["loss"]
+
+    roomy, loss = evaluate()
+    tight, same_loss = evaluate(f"memory.limit={int((roomy - 0.1) * 2**20)}")
+    assert tight < roomy and same_loss == pytest.approx(loss, rel=1e-5)
 
 
 def test_a_run_that_cannot_fit_says_what_would(lockstep):
