@@ -4,6 +4,7 @@
 
 #include "chat/template.h"
 #include "core/error.h"
+#include "core/strings.h"
 #include "files/utf8.h"
 #include "tokenizer/unicode/unicode.h"
 
@@ -24,9 +25,8 @@ std::string_view after_content(std::string_view turn) {
   return turn.substr(turn.find(placeholder) + placeholder.size());
 }
 
-std::string_view without_newlines(std::string_view text, bool at_end_too) {
-  text.remove_prefix(std::min(text.find_first_not_of('\n'), text.size()));
-  return at_end_too ? text.substr(0, text.find_last_not_of('\n') + 1) : text;
+std::string_view past_newlines(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
 }
 
 // Qwen3 keeps a reply's reasoning only after the last question, and gives the last reply an empty
@@ -39,8 +39,8 @@ std::string with_thinking(std::span<const ChatMessage> messages, size_t index) {
   if (const size_t end = content.find(closing); end != std::string_view::npos) {
     const size_t opened = content.substr(0, end).rfind(opening);
     const size_t start = opened == std::string_view::npos ? 0 : opened + opening.size();
-    reasoning = without_newlines(content.substr(start, end - start), true);
-    content = without_newlines(content.substr(content.rfind(closing) + closing.size()), false);
+    reasoning = trimmed(content.substr(start, end - start), "\n");
+    content = past_newlines(content.substr(content.rfind(closing) + closing.size()));
   }
   const auto is_question = [](const ChatMessage& message) {
     return message.role == "user" && !(message.content.starts_with("<tool_response>") &&
@@ -51,7 +51,7 @@ std::string with_thinking(std::span<const ChatMessage> messages, size_t index) {
   if (!follows_last_question || (reasoning.empty() && index + 1 < messages.size())) {
     return std::string(content);
   }
-  return fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, without_newlines(content, false));
+  return fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, past_newlines(content));
 }
 
 // Finds places of a text among its ids, from left to right, in linear time.
@@ -139,7 +139,7 @@ class RuledLayout final : public ChatLayout {
       std::string& text = written.text.append(before_content(turn));
       if (is_first && role == "system") text += rules_.system_preamble;
       const size_t start = text.size();
-      text += rules_.trims ? trimmed(content) : content;
+      text += rules_.trims ? stripped(content) : content;
       if (role == "assistant") written.replies.emplace_back(start, text.size());
       text += after_content(turn);
     };

@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "files/utf8.h"
-#include "tokenizer/normalizer.h"
 
 namespace lockstep {
 namespace {
@@ -42,7 +42,7 @@ class TemplateWords {
   // Between tags. Jinja drops spaces there, as these templates use it.
   void read_text() {
     const std::string_view text = rest_.substr(0, rest_.find('{', 1));
-    if (text.find_first_not_of(" \t\r\n") != text.npos && !is_about_tools()) strings.emplace(text);
+    if (!is_blank(text) && !is_about_tools()) strings.emplace(text);
     skip(text.size());
   }
 

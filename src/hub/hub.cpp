@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "files/quantities.h"
 
 namespace lockstep {
@@ -28,15 +29,10 @@ fs::path hub_home() {
   return folder_variable("HF_HOME", folder_variable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
 }
 
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text;
-}
-
 std::string hub_token() {
   const std::string token = variable("HF_TOKEN");
   const fs::path login = hub_home() / "token";
-  return trimmed(token.empty() && is_file(login) ? read_file(login) : token);
+  return std::string(trimmed(token.empty() && is_file(login) ? read_file(login) : token));
 }
 
 // Such a word is safe as one part of a path or a URL.
@@ -76,9 +72,8 @@ HubModel::HubModel(std::string name, std::string where)
       offline_(variable("HF_HUB_OFFLINE") == "1" ||
                parse_flag(variable("HF_HUB_OFFLINE")).value_or(false)) {
   endpoint_.erase(endpoint_.find_last_not_of('/') + 1);
-  std::string flat = "models--" + name_;
-  if (const size_t slash = flat.find('/'); slash != std::string::npos) flat.replace(slash, 1, "--");
-  folder_ = folder_variable("HF_HUB_CACHE", hub_home() / "hub") / flat;
+  folder_ = folder_variable("HF_HUB_CACHE", hub_home() / "hub") /
+            ("models--" + replaced(name_, "/", "--"));
   if (is_file(folder_ / "refs/main")) commit_ = trimmed(read_file(folder_ / "refs/main"));
   if (!is_plain_word(commit_)) commit_.clear();
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/strings.h"
 #include "files/utf8.h"
 #include "metrics/porter_stemmer.h"
 #include "tokenizer/unicode/unicode.h"
@@ -36,10 +37,7 @@ class Lexicon {
   std::vector<Words> lines_of(Sentences sentences) {
     std::vector<Words> lines;
     for (const std::string_view sentence : sentences) {
-      for (size_t start = 0, end = 0; start < sentence.size(); start = end + 1) {
-        end = std::min(sentence.find('\n', start), sentence.size());
-        lines.push_back(words_of(sentence.substr(start, end - start)));
-      }
+      for (const std::string& line : split_at(sentence, "\n")) lines.push_back(words_of(line));
     }
     return lines;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/strings.h"
 #include "files/utf8.h"
 #include "tokenizer/character_map.h"
 #include "tokenizer/unicode/unicode.h"
@@ -115,15 +116,6 @@ bool works_word_by_word(const Normalizer& normalizer) {
   if (normalizer.kind == squeeze_spaces) return normalizer.content == " ";
   return normalizer.kind != strip_left && normalizer.kind != strip_right &&
          normalizer.kind != prepend;
-}
-
-std::string replaced(std::string_view text, std::string_view pattern, std::string_view content) {
-  std::string result;
-  for (size_t at = 0; (at = text.find(pattern)) != std::string_view::npos;) {
-    result.append(text.substr(0, at)).append(content);
-    text.remove_prefix(at + pattern.size());
-  }
-  return result.append(text);
 }
 
 }  // namespace lockstep

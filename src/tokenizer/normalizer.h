@@ -41,6 +41,4 @@ std::string normalized(std::string_view text, std::span<const Normalizer> normal
 // space or a newline.
 bool works_word_by_word(const Normalizer& normalizer);
 
-std::string replaced(std::string_view text, std::string_view pattern, std::string_view content);
-
 }  // namespace lockstep

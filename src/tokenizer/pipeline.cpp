@@ -5,6 +5,7 @@
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "files/utf8.h"
 #include "tokenizer/unicode/unicode.h"
 
@@ -65,10 +66,10 @@ class PipelineTokenizer final : public Tokenizer {
     if (steps_.closes_up_punctuation) {
       for (const std::string_view spaced :
            {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
-        text = replaced(text, spaced, trimmed(spaced));
+        text = replaced(text, spaced, stripped(spaced));
       }
     }
-    return std::string(trimmed(text));
+    return std::string(stripped(text));
   }
 
   size_t last_safe_cut(std::string_view text) const override {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/strings.h"
 #include "files/utf8.h"
-#include "tokenizer/normalizer.h"
 #include "tokenizer/unicode/unicode.h"
 #include "tokenizer/words.h"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/strings.h"
 #include "files/utf8.h"
-#include "tokenizer/normalizer.h"
 
 namespace lockstep {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "files/quantities.h"
 #include "files/utf8.h"
 
@@ -13,12 +14,6 @@ namespace {
 
 constexpr int sampled_records = 16;
 constexpr int64_t most_lines_in_first_paragraph = 500;
-constexpr std::string_view blanks = " \t\r\n";
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
 
 bool has_extension(const std::string& file, std::initializer_list<std::string_view> extensions) {
   std::string name = lower_case(file);
@@ -49,7 +44,8 @@ struct Opening {
 
   bool looks_like_json() const {
     std::string start = first + second;
-    std::erase_if(start, [](char byte) { return blanks.find(byte) != std::string_view::npos; });
+    std::erase_if(start,
+                  [](char byte) { return white_space.find(byte) != std::string_view::npos; });
     return start.starts_with("{\"") || start.starts_with("[{\"") || start == "[{";
   }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/strings.h"
 #include "files/utf8.h"
 
 namespace lockstep {
@@ -45,14 +46,6 @@ class JsonEnd {
   bool found_ = false;
 };
 
-std::vector<std::string> split_at(char mark, std::string_view text) {
-  std::vector<std::string> parts;
-  for (size_t at = 0; at <= text.size(); at += parts.back().size() + 1) {
-    parts.emplace_back(text.substr(at, text.find(mark, at) - at));
-  }
-  return parts;
-}
-
 // What "a ""b""" stands for, if the cell has that form.
 std::optional<std::string> unquoted(std::string_view cell) {
   if (cell.size() < 2 || !cell.starts_with('"') || !cell.ends_with('"')) return {};
@@ -67,7 +60,7 @@ std::optional<std::string> unquoted(std::string_view cell) {
 
 std::vector<std::string> cells_of(std::string_view row, const Table& table,
                                   const std::string& where) {
-  std::vector<std::string> cells = split_at('\t', row);
+  std::vector<std::string> cells = split_at(row, "\t");
   for (std::string& cell : cells) {
     std::optional<std::string> text = unquoted(cell);
     if (text && (table.is_all_quoted || text->find('"') != std::string::npos))
@@ -90,12 +83,8 @@ std::vector<std::string> cells_of(std::string_view row, const Table& table,
 }  // namespace
 
 bool has_quoted_cells(std::string_view row) {
-  return std::ranges::all_of(split_at('\t', row),
+  return std::ranges::all_of(split_at(row, "\t"),
                              [](const std::string& cell) { return unquoted(cell).has_value(); });
-}
-
-bool is_blank(std::string_view text) {
-  return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
 RecordReader::RecordReader(const TextFile& file, Splitting splitting)
@@ -209,7 +198,7 @@ Record parse(RawRecord raw, const std::string& file, Splitting splitting, const 
     case Splitting::text:
     case Splitting::lines: return Record::of_text(std::move(where), std::move(raw.text));
     case Splitting::paragraphs:
-      return Record::of_list(std::move(where), "its line", split_at('\n', raw.text));
+      return Record::of_list(std::move(where), "its line", split_at(raw.text, "\n"));
     case Splitting::rows: return Record::of_list(where, "column", cells_of(raw.text, table, where));
     case Splitting::json_lines:
     case Splitting::json_document: break;

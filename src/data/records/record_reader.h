@@ -73,6 +73,4 @@ bool has_quoted_cells(std::string_view row);  // all of them
 
 Record parse(RawRecord raw, const std::string& file, Splitting splitting, const Table& table);
 
-bool is_blank(std::string_view text);
-
 }  // namespace lockstep

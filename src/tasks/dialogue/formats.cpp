@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/strings.h"
 #include "data/records/recognition.h"
 #include "data/records/sources.h"
 #include "tasks/task.h"
@@ -14,20 +15,9 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view end_of_utterance = "__eou__";
-constexpr std::string_view white_space = " \t\r\n\v\f";
 
-// The parts between separators that are not blank, without space at their ends.
 std::vector<std::string> parts_of(std::string_view text, std::string_view separator) {
-  std::vector<std::string> parts;
-  for (size_t start = 0; start < text.size();) {
-    const size_t end = std::min(text.find(separator, start), text.size());
-    const std::string_view part = text.substr(start, end - start);
-    if (const size_t first = part.find_first_not_of(white_space); first != std::string_view::npos) {
-      parts.emplace_back(part.substr(first, part.find_last_not_of(white_space) + 1 - first));
-    }
-    start = end + separator.size();
-  }
-  return parts;
+  return trimmed_parts(text, separator, " \t\r\n\v\f");
 }
 
 std::vector<std::string> texts_in(const Field& turns) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "core/strings.h"
 #include "metrics/rouge.h"
 #include "tasks/task.h"
 
@@ -34,7 +35,7 @@ std::vector<std::string> split_sentences(std::string_view text) {
     if (text[i] == ' ' && follows_stop && std::islower(static_cast<uint8_t>(text[i + 1])) == 0)
       marked[i] = '\n';
   }
-  return split_at(marked, "\n");
+  return sentences_between(marked, "\n");
 }
 
 // Each is a string, or a list of words.
@@ -62,7 +63,7 @@ std::vector<std::string> read_references(const Field& field) {
   std::vector<std::string> references;
   if (!field.exists()) return references;
   for (const std::string& summary : field.texts()) {
-    references.push_back(fmt::to_string(fmt::join(split_at(summary, "<q>"), "\n")));
+    references.push_back(fmt::to_string(fmt::join(sentences_between(summary, "<q>"), "\n")));
   }
   std::erase(references, "");
   return references;
@@ -79,7 +80,7 @@ Document read_document(const Record& record, const DocumentFields& fields, int s
         fmt::format("it is missing, and there is no `{}` to derive it from", fields.summaries));
   } else {
     document.labels = greedy_rouge_labels(
-        document.sentences, split_at(document.references[0], "\n"), summary_sentences);
+        document.sentences, sentences_between(document.references[0], "\n"), summary_sentences);
   }
   return document;
 }
@@ -176,17 +177,8 @@ std::vector<std::string> sentences_of(const Record& record) {
   return split_sentences(prompt_text(record));
 }
 
-std::vector<std::string> split_at(std::string_view text, std::string_view separator) {
-  std::vector<std::string> parts;
-  for (size_t first = 0; first < text.size();) {
-    const size_t end = std::min(text.find(separator, first), text.size());
-    const std::string_view part = text.substr(first, end - first);
-    if (const size_t start = part.find_first_not_of(" \t\r"); start != std::string_view::npos) {
-      parts.emplace_back(part.substr(start, part.find_last_not_of(" \t\r") + 1 - start));
-    }
-    first = end + separator.size();
-  }
-  return parts;
+std::vector<std::string> sentences_between(std::string_view text, std::string_view separator) {
+  return trimmed_parts(text, separator, " \t\r");
 }
 
 }  // namespace lockstep

@@ -29,6 +29,6 @@ struct DocumentLayout {
 
 // Those of a record of any of the formats, or of a plain text.
 std::vector<std::string> sentences_of(const Record& record);
-std::vector<std::string> split_at(std::string_view text, std::string_view separator);
+std::vector<std::string> sentences_between(std::string_view text, std::string_view separator);
 
 }  // namespace lockstep

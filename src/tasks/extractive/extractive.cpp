@@ -19,7 +19,7 @@ namespace {
 void add_rouge(Sentences summary, Sentences references, Tally& tally) {
   Rouge best;
   for (const std::string& reference : references) {
-    const Rouge score = rouge(summary, split_at(reference, "\n"));
+    const Rouge score = rouge(summary, sentences_between(reference, "\n"));
     best = {std::max(best.one, score.one), std::max(best.two, score.two), std::max(best.l, score.l),
             std::max(best.l_sum, score.l_sum)};
   }

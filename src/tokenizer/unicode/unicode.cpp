@@ -172,7 +172,7 @@ size_t end_of_grapheme(std::string_view text, size_t start) {
   return end;
 }
 
-std::string_view trimmed(std::string_view text) {
+std::string_view stripped(std::string_view text) {
   for (size_t at = 0; !text.empty() && is_python_space(next_character(text, at)); at = 0) {
     text.remove_prefix(at);
   }

@@ -31,8 +31,8 @@ size_t end_of_run(std::string_view text, size_t at, CharacterClass kind);
 size_t start_of_run(std::string_view text, size_t at, CharacterClass kind);
 // Where what a reader takes for one character ends: a letter with its accents, or an emoji.
 size_t end_of_grapheme(std::string_view text, size_t start);
-// As Python's strip.
-std::string_view trimmed(std::string_view text);
+// As Python's strip, which knows Unicode's spaces.
+std::string_view stripped(std::string_view text);
 
 // Character by character, so a final sigma is not told from another.
 std::string in_lower_case(std::string_view text);
