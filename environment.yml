@@ -20,3 +20,4 @@ dependencies:
   - libcurl
   - zlib
   - libutf8proc
+  - libiconv

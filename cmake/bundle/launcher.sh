@@ -30,6 +30,7 @@ fi
 case $missing in *"not found"*)
   loader=$root/lib/base/ld-linux-x86-64.so.2
   libraries=$libraries:$root/lib/base
+  export GCONV_PATH="$root/lib/base/gconv"
   ;;
 esac
 

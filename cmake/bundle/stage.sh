@@ -91,6 +91,10 @@ add_libraries() {
   for library in ld-linux-x86-64.so.2 libc.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1; do
     add_library "${libc%/*}/$library" lib/base
   done
+  # So must the module that iconv loads for UTF-16.
+  mkdir "$stage/lib/base/gconv"
+  cp "${libc%/*}/gconv/UTF-16.so" "$stage/lib/base/gconv/"
+  grep UTF-16 "${libc%/*}/gconv/gconv-modules" >"$stage/lib/base/gconv/gconv-modules"
 }
 
 [[ $(uname -m) == x86_64 ]] || refuse "it is for x86-64 only"

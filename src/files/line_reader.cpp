@@ -1,5 +1,6 @@
 #include "files/line_reader.h"
 
+#include <iconv.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -55,8 +56,14 @@ LineReader::LineReader(const TextFile& file)
   if (!file_) throw InputError("{}: cannot read: {}", name_, std::strerror(errno));
   const std::string block = read_block();
   refuse_other_formats(name_, block);
-  if (block.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
-  if (block.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
+  big_endian_ = block.starts_with("\xfe\xff");
+  if (big_endian_ || block.starts_with("\xff\xfe")) {
+    iconv_t converter = iconv_open("UTF-8", big_endian_ ? "UTF-16BE" : "UTF-16LE");
+    if (reinterpret_cast<intptr_t>(converter) == -1) {
+      throw InputError("{}: this machine's iconv lacks UTF-16; save the file as UTF-8", name_);
+    }
+    from_utf16_ = {converter, iconv_close};
+  }
   decode(block);
   if (buffer_.starts_with("\uFEFF")) cursor_ = 3;
   // Elsewhere, a CR on its own is a character like any other.
@@ -85,33 +92,26 @@ std::string LineReader::read_block() {
 
 // Broken UTF-16 becomes broken UTF-8, which check() reports with its place.
 void LineReader::decode(std::string_view block) {
-  if (encoding_ == Encoding::utf8) {
+  if (!from_utf16_) {
     buffer_ += block;
     return;
   }
-  if (block.empty() && !undecoded_.empty()) {
-    buffer_ += '\xff';
-    undecoded_.clear();
-  }
   undecoded_ += block;
-  const size_t high = encoding_ == Encoding::utf16_little ? 1 : 0;
-  const auto unit = [&](size_t at) -> char32_t {
-    return static_cast<uint8_t>(undecoded_[at + high]) << 8 |
-           static_cast<uint8_t>(undecoded_[at + 1 - high]);
-  };
-  size_t at = 0;
-  for (; at + 2 <= undecoded_.size(); at += 2) {
-    char32_t character = unit(at);
-    if ((character & 0xfc00) == 0xd800) {
-      if (at + 4 > undecoded_.size()) break;
-      if ((unit(at + 2) & 0xfc00) == 0xdc00) {
-        at += 2;
-        character = 0x10000 + ((character & 0x3ff) << 10 | (unit(at) & 0x3ff));
-      }
-    }
-    append_utf8(buffer_, character);
+  std::string decoded(2 * undecoded_.size(), '\0');
+  char *in = undecoded_.data(), *out = decoded.data();
+  size_t in_left = undecoded_.size(), out_left = decoded.size();
+  while (iconv(from_utf16_.get(), &in, &in_left, &out, &out_left) != 0 && errno == EILSEQ) {
+    // Half a surrogate pair, in the three bytes that data digests have recorded for it.
+    std::string half;
+    append_utf8(half, uint8_t(in[big_endian_ ? 0 : 1]) << 8 | uint8_t(in[big_endian_ ? 1 : 0]));
+    out = std::ranges::copy(half, out).out;
+    out_left -= half.size();
+    in += 2;
+    in_left -= 2;
   }
-  undecoded_.erase(0, at);
+  buffer_.append(decoded.data(), out);
+  undecoded_.erase(0, undecoded_.size() - in_left);
+  if (block.empty() && !std::exchange(undecoded_, {}).empty()) buffer_ += '\xff';
 }
 
 bool LineReader::refill() {
@@ -129,9 +129,9 @@ void LineReader::check(std::string_view part) {
   if (valid == part.size()) return;
   throw InputError("{}: line {}, column {}: {}; save the file as UTF-8", name_, line_,
                    characters_in_line_ + count_characters(part.substr(0, valid)) + 1,
-                   encoding_ == Encoding::utf8
-                       ? fmt::format("byte 0x{:02X} is not valid UTF-8", uint8_t(part[valid]))
-                       : "not valid UTF-16");
+                   from_utf16_
+                       ? "not valid UTF-16"
+                       : fmt::format("byte 0x{:02X} is not valid UTF-8", uint8_t(part[valid])));
 }
 
 std::string_view LineReader::next_part() {
@@ -177,7 +177,7 @@ bool LineReader::next_line(std::string& line) {
 
 void LineReader::skip_to(Position position) {
   const auto buffered = [&] { return position.byte <= buffer_byte_ + std::ssize(buffer_); };
-  const bool can_seek = encoding_ == Encoding::utf8 && gzdirect(file_.get()) != 0;
+  const bool can_seek = !from_utf16_ && gzdirect(file_.get()) != 0;
   if (!buffered() && can_seek && gzseek(file_.get(), position.byte, SEEK_SET) == position.byte) {
     buffer_.clear();
     buffer_byte_ = position.byte;

@@ -42,8 +42,6 @@ class LineReader {
   void skip_to(Position position);
 
  private:
-  enum class Encoding { utf8, utf16_little, utf16_big };
-
   std::string read_block();
   void decode(std::string_view block);
   bool refill();
@@ -52,7 +50,8 @@ class LineReader {
   std::string name_;
   bool unchecked_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  Encoding encoding_ = Encoding::utf8;
+  std::unique_ptr<void, int (*)(void*)> from_utf16_{nullptr, nullptr};  // an iconv_t, if needed
+  bool big_endian_ = false;
   char line_end_ = '\n';
   std::string undecoded_;  // the start of a UTF-16 character
   std::string buffer_;

@@ -1,7 +1,10 @@
 #include "files/utf8.h"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "core/error.h"
@@ -9,71 +12,52 @@
 namespace lockstep {
 namespace {
 
-struct Sequence {
-  size_t length;  // of the character, or of as much as could begin one
-  bool valid;
-};
+// The bytes of the first character; negative if they are not valid.
+ptrdiff_t decode(std::string_view text, int32_t& character) {
+  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
+                          &character);
+}
 
-// Table 3-7 of the Unicode standard: no overlong forms, no surrogates, nothing past U+10FFFF.
-Sequence sequence_at(std::string_view text, size_t at) {
-  const auto lead = static_cast<uint8_t>(text[at]);
-  if (lead < 0x80) return {1, true};
-  if (lead < 0xc2 || lead > 0xf4) return {1, false};
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  uint8_t low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-  uint8_t high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  for (size_t i = 1; i < length; ++i) {
-    if (at + i == text.size()) return {i, false};
-    const auto byte = static_cast<uint8_t>(text[at + i]);
-    if (byte < low || byte > high) return {i, false};
-    low = 0x80;
-    high = 0xbf;
-  }
-  return {length, true};
+// Whether more bytes could make one valid character of these two or three.
+bool begins_character(std::string_view bytes) {
+  int32_t character = 0;
+  return decode(std::string(bytes) + "\x80\x80", character) > std::ssize(bytes);
 }
 
 }  // namespace
 
 size_t valid_utf8_length(std::string_view text) {
   size_t at = 0;
-  while (at < text.size()) {
-    if (static_cast<uint8_t>(text[at]) < 0x80) {
-      ++at;
-      continue;
-    }
-    const Sequence sequence = sequence_at(text, at);
-    if (!sequence.valid) break;
-    at += sequence.length;
+  for (int32_t character = 0; at < text.size();) {
+    const bool is_ascii = static_cast<uint8_t>(text[at]) < 0x80;
+    const ptrdiff_t length = is_ascii ? 1 : decode(text.substr(at), character);
+    if (length < 0) break;
+    at += length;
   }
   return at;
 }
 
 std::string valid_utf8(std::string_view bytes) {
   std::string text;
-  for (size_t at = 0; at < bytes.size();) {
-    const Sequence sequence = sequence_at(bytes, at);
-    text += sequence.valid ? bytes.substr(at, sequence.length) : "\uFFFD";
-    at += sequence.length;
+  for (size_t end = 0; (end = valid_utf8_length(bytes)) < bytes.size();) {
+    text.append(bytes.substr(0, end)).append("\uFFFD");
+    bytes.remove_prefix(end);
+    size_t broken = 1;
+    while (broken < bytes.size() && begins_character(bytes.substr(0, broken + 1))) ++broken;
+    bytes.remove_prefix(broken);
   }
-  return text;
+  return text.append(bytes);
 }
 
 void append_utf8(std::string& text, char32_t character) {
-  if (character < 0x80) {
-    text += static_cast<char>(character);
-    return;
-  }
-  int following = character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xff80 >> following | character >> (6 * following));
-  while (following-- > 0) text += static_cast<char>(0x80 | (character >> (6 * following) & 0x3f));
+  std::array<uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(static_cast<int32_t>(character), bytes.data());
+  for (ptrdiff_t i = 0; i < length; ++i) text += static_cast<char>(bytes[i]);
 }
 
 char32_t next_character(std::string_view text, size_t& at) {
-  const auto lead = static_cast<uint8_t>(text[at++]);
-  if (lead < 0x80) return lead;
-  int following = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-  char32_t character = lead & (0x3f >> following);
-  while (following-- > 0) character = character << 6 | (text[at++] & 0x3f);
+  int32_t character = static_cast<uint8_t>(text[at]);
+  at += character < 0x80 ? 1 : std::max<ptrdiff_t>(1, decode(text.substr(at), character));
   return character;
 }
 

@@ -24,6 +24,11 @@ for tool in sh readlink; do
 done
 for folder in dev proc sys; do mount --rbind "/$folder" "$root/$folder"; done
 
+# Reading UTF-16 needs the bundle's module for iconv.
+deck=$root/moved/tests/parity/tiny/deck.yaml
+iconv -f UTF-8 -t UTF-16 "$deck" >"$deck.utf16"
+mv "$deck.utf16" "$deck"
+
 for ranks in 1 2; do
   env -i PATH=/bin "$(type -P timeout)" 100 "$(type -P chroot)" "$root" sh -c "
     cd /moved/tests/parity/tiny &&

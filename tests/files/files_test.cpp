@@ -148,6 +148,8 @@ TEST_F(Lines, BadTextIsNamedWithItsPlace) {
 
 TEST(Utf8, RepairsAsPythonDoes) {
   EXPECT_EQ(valid_utf8("a\xf0\x9f\x98z\xff\x80é\xe2"), "a\uFFFDz\uFFFD\uFFFDé\uFFFD");
+  EXPECT_EQ(valid_utf8("\xed\xa0\x80"), "\uFFFD\uFFFD\uFFFD");
+  EXPECT_EQ(valid_utf8("\xe0\x80z\xe0\xa0z\xf4\x8fz"), "\uFFFD\uFFFDz\uFFFDz\uFFFDz");
 }
 
 }  // namespace
