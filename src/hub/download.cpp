@@ -16,7 +16,6 @@ namespace {
 struct Transfer {
   const Download& download;
   CURL* curl;
-  Download::Outcome outcome;
   std::exception_ptr error;  // it must not unwind through libcurl
 };
 
@@ -26,16 +25,18 @@ int status_of(CURL* curl) {
   return static_cast<int>(status);
 }
 
-size_t on_header(char* data, size_t /*one*/, size_t bytes, Transfer* transfer) {
-  const std::string_view line(data, bytes);
-  if (line.starts_with("HTTP/")) transfer->outcome.headers.erase("content-length");
-  const size_t colon = line.find(':');
-  if (colon == std::string_view::npos) return bytes;
-  const size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
-  if (first == std::string_view::npos) return bytes;
-  transfer->outcome.headers[lower_case(line.substr(0, colon))] =
-      line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
-  return bytes;
+Download::Headers headers_of(CURL* curl) {
+  long redirects = 0;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+  Download::Headers headers;
+  for (int request = 0; request <= redirects; ++request) {
+    headers.erase("content-length");  // a redirect's is of its own body
+    for (curl_header* header = nullptr;
+         (header = curl_easy_nextheader(curl, CURLH_HEADER, request, header)) != nullptr;) {
+      if (*header->value != '\0') headers[lower_case(header->name)] = header->value;
+    }
+  }
+  return headers;
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t bytes, Transfer* transfer) {
@@ -79,8 +80,6 @@ Download::Outcome Download::run() const {
     const char* file = std::getenv(name);
     if (file != nullptr && *file != '\0') curl_easy_setopt(curl, CURLOPT_CAINFO, file);
   }
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
@@ -88,9 +87,7 @@ Download::Outcome Download::run() const {
 
   const CURLcode code = curl_easy_perform(curl);
   if (transfer.error) std::rethrow_exception(transfer.error);
-  transfer.outcome.status = status_of(curl);
-  if (code != CURLE_OK) transfer.outcome.failure = curl_easy_strerror(code);
-  return transfer.outcome;
+  return {status_of(curl), headers_of(curl), code == CURLE_OK ? "" : curl_easy_strerror(code)};
 }
 
 }  // namespace lockstep
