@@ -21,3 +21,4 @@ dependencies:
   - zlib
   - libutf8proc
   - libiconv
+  - libprotobuf

@@ -1,1 +1,1 @@
-lockstep_library(formats PUBLIC lockstep_files PRIVATE ZLIB::ZLIB)
+lockstep_library(formats PUBLIC lockstep_files PRIVATE PkgConfig::protobuf)

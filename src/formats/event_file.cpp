@@ -3,30 +3,22 @@
 #include "formats/event_file.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/unknown_field_set.h>
 
 #include <bit>
 #include <chrono>
 #include <cmath>
 
+#include "core/error.h"
+
 namespace lockstep {
 namespace {
 
-enum class Wire { varint = 0, eight_bytes = 1, delimited = 2, four_bytes = 5 };
+using Message = google::protobuf::UnknownFieldSet;  // fields by number, with no generated code
 
 template <class Number>
 std::string little_endian(Number value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string wire_field(int number, Wire wire, const std::string& value) {
-  return varint(number << 3 | static_cast<int>(wire)) +
-         (wire == Wire::delimited ? varint(value.size()) : "") + value;
 }
 
 std::string with_masked_crc32c(const std::string& bytes) {
@@ -48,35 +40,44 @@ fs::path new_event_path(const fs::path& folder) {
   return folder / fmt::format("events.out.tfevents.{:.6f}.lockstep", seconds_since_1970());
 }
 
+std::string serialized(const Message& message) {
+  std::string bytes;
+  if (!message.SerializeToString(&bytes)) throw RunError("cannot encode a TensorBoard event");
+  return bytes;
+}
+
+// An Event whose one field besides the time and the step is `content`.
+std::string event_record(int64_t step, int field, const std::string& content) {
+  constexpr int wall_time = 1, step_number = 2;
+  Message event;
+  event.AddFixed64(wall_time, std::bit_cast<uint64_t>(seconds_since_1970()));
+  event.AddVarint(step_number, step);
+  event.AddLengthDelimited(field, content);
+  const std::string bytes = serialized(event);
+  return with_masked_crc32c(little_endian(uint64_t{bytes.size()})) + with_masked_crc32c(bytes);
+}
+
 }  // namespace
 
 EventFile::EventFile(const fs::path& folder, int64_t first_step) : file_(new_event_path(folder)) {
   constexpr int file_version = 3, session_log = 7, status = 1, start = 1;
-  append(0, wire_field(file_version, Wire::delimited, "brain.Event:2"));
-  append(first_step,
-         wire_field(session_log, Wire::delimited, wire_field(status, Wire::varint, varint(start))));
+  Message session;
+  session.AddVarint(status, start);
+  file_.append(event_record(0, file_version, "brain.Event:2"));
+  file_.append(event_record(first_step, session_log, serialized(session)));
 }
 
 void EventFile::add(int64_t step, std::span<const Scalar> scalars) {
   constexpr int summary = 5, value = 1, tag = 1, simple_value = 2;
-  std::string values;
+  Message values;
   for (const auto& [name, number] : scalars) {
     if (!std::isfinite(number)) continue;
-    values += wire_field(
-        value, Wire::delimited,
-        wire_field(tag, Wire::delimited, name) +
-            wire_field(simple_value, Wire::four_bytes, little_endian(static_cast<float>(number))));
+    Message scalar;
+    scalar.AddLengthDelimited(tag, name);
+    scalar.AddFixed32(simple_value, std::bit_cast<uint32_t>(static_cast<float>(number)));
+    values.AddLengthDelimited(value, serialized(scalar));
   }
-  append(step, wire_field(summary, Wire::delimited, values));
-}
-
-void EventFile::append(int64_t step, const std::string& content) {
-  constexpr int wall_time = 1, step_number = 2;
-  const std::string event =
-      wire_field(wall_time, Wire::eight_bytes, little_endian(seconds_since_1970())) +
-      wire_field(step_number, Wire::varint, varint(step)) + content;
-  file_.append(with_masked_crc32c(little_endian(uint64_t{event.size()})) +
-               with_masked_crc32c(event));
+  file_.append(event_record(step, summary, serialized(values)));
 }
 
 }  // namespace lockstep

@@ -18,8 +18,6 @@ class EventFile {
   void add(int64_t step, std::span<const Scalar> scalars);
 
  private:
-  void append(int64_t step, const std::string& content);
-
   GrowingFile file_;
 };
 

@@ -1,1 +1,1 @@
-lockstep_library(tokenizer PUBLIC lockstep_hub PRIVATE PkgConfig::utf8proc)
+lockstep_library(tokenizer PUBLIC lockstep_hub PRIVATE PkgConfig::protobuf PkgConfig::utf8proc)

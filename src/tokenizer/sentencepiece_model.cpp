@@ -1,6 +1,8 @@
 #include "tokenizer/sentencepiece_model.h"
 
-#include <algorithm>
+#include <google/protobuf/unknown_field_set.h>
+
+#include <bit>
 #include <cmath>
 
 #include "core/error.h"
@@ -10,64 +12,39 @@
 namespace lockstep {
 namespace {
 
-// The fields of one protocol buffer, in turn. SentencePiece's library keeps its own to itself.
-class ProtoFields {
- public:
-  ProtoFields(std::string_view message, const fs::path& file) : rest_(message), file_(file) {}
+using ProtoField = google::protobuf::UnknownField;
 
-  bool next() {
-    if (rest_.empty()) return false;
-    const uint64_t key = varint();
-    number = key >> 3;
-    const uint64_t wire_type = key & 7;
-    if (wire_type > 2 && wire_type != 5) fail("a field has an unknown type");
-    integer = wire_type == 0 ? varint() : 0;
-    bytes = take(wire_type == 0 ? 0 : wire_type == 1 ? 8 : wire_type == 5 ? 4 : varint());
-    return true;
+[[noreturn]] void refuse_model(const fs::path& file, std::string_view cause) {
+  throw InputError("{}: not a SentencePiece model: {}", file.string(), cause);
+}
+
+// The numbers are those of sentencepiece_model.proto, whose classes its library keeps to itself.
+template <class Visit>
+void for_each_field(std::string_view message, const fs::path& file, Visit visit) {
+  google::protobuf::UnknownFieldSet fields;
+  if (!fields.ParseFromArray(message.data(), static_cast<int>(message.size()))) {
+    refuse_model(file, "it is truncated, or not a protocol buffer");
   }
+  for (int i = 0; i < fields.field_count(); ++i) visit(fields.field(i));
+}
 
-  [[noreturn]] void fail(std::string_view cause) const {
-    throw InputError("{}: not a SentencePiece model: {}", file_.string(), cause);
-  }
+bool is_field(const ProtoField& field, int number,
+              ProtoField::Type type = ProtoField::TYPE_LENGTH_DELIMITED) {
+  return field.number() == number && field.type() == type;
+}
 
-  uint64_t number = 0;
-  uint64_t integer = 0;
-  std::string_view bytes;
-
- private:
-  std::string_view take(uint64_t count) {
-    if (count > rest_.size()) fail("it ends inside a field");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  uint64_t varint() {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<uint8_t>(take(1)[0]);
-      value |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return value;
-    }
-    fail("a number is too long");
-  }
-
-  std::string_view rest_;
-  const fs::path& file_;
-};
-
-SentencePieceModel::Piece read_piece(ProtoFields field) {
+SentencePieceModel::Piece read_piece(std::string_view message, const fs::path& file) {
   SentencePieceModel::Piece piece;
-  while (field.next()) {
-    if (field.number == 1) piece.spelling = field.bytes;
-    if (field.number == 2 && field.bytes.size() == sizeof piece.score) {
-      std::memcpy(&piece.score, field.bytes.data(), sizeof piece.score);
-    }
-    if (field.number == 3) piece.type = static_cast<SentencePieceModel::Piece::Type>(field.integer);
-  }
+  for_each_field(message, file, [&](const ProtoField& field) {
+    if (is_field(field, 1)) piece.spelling = field.length_delimited();
+    if (is_field(field, 2, ProtoField::TYPE_FIXED32))
+      piece.score = std::bit_cast<float>(field.fixed32());
+    if (is_field(field, 3, ProtoField::TYPE_VARINT))
+      piece.type = static_cast<decltype(piece.type)>(field.varint());
+  });
   if (piece.spelling.empty() || valid_utf8_length(piece.spelling) < piece.spelling.size() ||
       !std::isfinite(piece.score)) {
-    field.fail("the piece " + excerpt(piece.spelling) + " is damaged");
+    refuse_model(file, "the piece " + excerpt(piece.spelling) + " is damaged");
   }
   return piece;
 }
@@ -87,18 +64,17 @@ std::vector<Merges::Rule> implied_merges(const Vocabulary& vocabulary) {
 }  // namespace
 
 SentencePieceModel read_sentencepiece_model(const fs::path& file) {
-  const std::string bytes = read_file(file, 1 << 26);
   SentencePieceModel model;
-  ProtoFields field(bytes, file);
-  while (field.next()) {
-    if (field.number == 1) model.pieces.push_back(read_piece({field.bytes, file}));
-    for (ProtoFields normalizer(field.bytes, file); field.number == 3 && normalizer.next();) {
-      if (normalizer.number == 2) model.character_map = normalizer.bytes;
-    }
-  }
-  if (model.pieces.size() < 3) field.fail("it has too few pieces");
+  for_each_field(read_file(file, 1 << 26), file, [&](const ProtoField& field) {
+    if (is_field(field, 1)) model.pieces.push_back(read_piece(field.length_delimited(), file));
+    if (!is_field(field, 3)) return;
+    for_each_field(field.length_delimited(), file, [&](const ProtoField& normalizer) {
+      if (is_field(normalizer, 2)) model.character_map = normalizer.length_delimited();
+    });
+  });
+  if (model.pieces.size() < 3) refuse_model(file, "it has too few pieces");
   if (!model.character_map.empty() && !CharacterMap::is_valid(model.character_map)) {
-    field.fail("its character map is damaged");
+    refuse_model(file, "its character map is damaged");
   }
   return model;
 }
