@@ -1,5 +1,5 @@
-// Lets the Python tests compare src/text with its references where no command shows it. Each line
-// of standard input is a JSON request, and is answered by one line.
+// Lets the Python tests compare tokenizers with their references where no command shows it. Each
+// line of standard input is a JSON request, and is answered by one line.
 #include <iostream>
 
 #include "chat/layout.h"

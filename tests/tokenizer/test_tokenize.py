@@ -9,7 +9,7 @@ from tokenizer.awkward_text import END, LINES, scrambled_lines, train_tokenizer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 TEXT = LINES + scrambled_lines(2000)
-TABLE = Path(__file__).parents[2] / "src" / "text" / "character_table.inc"
+TABLE = Path(__file__).parents[2] / "src" / "tokenizer" / "unicode" / "character_table.inc"
 
 
 @pytest.fixture
