@@ -6,7 +6,7 @@
 namespace lockstep {
 
 // The numbers that change between runs of one step list.
-struct Moment {
+struct StepInfo {
   bool first_micro_batch = true;
   bool last_micro_batch = true;
   int64_t micro_batches = 1;  // in this step, over all ranks
@@ -52,13 +52,13 @@ class Frame {
   virtual void wait(Value value) = 0;
 
   int64_t size(Extent extent) const { return sizes_[extent]; }
-  const Moment& moment() const { return moment_; }
+  const StepInfo& step_info() const { return step_info_; }
 
  protected:
   virtual Tensor tensor(Value value, Access access) = 0;
 
   Sizes sizes_;
-  Moment moment_;
+  StepInfo step_info_;
 };
 
 }  // namespace lockstep

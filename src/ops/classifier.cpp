@@ -50,7 +50,7 @@ class ChunkedLoss {
   void add_summed(Graph& graph, const std::string& name) const {
     if (graph.mode() != Mode::training) return graph.add(name, *this);
     const Value grad_scale =
-        graph.declare({Moment::grad_scale_input, DType::f32, 1, 1, Storage::input});
+        graph.declare({StepInfo::grad_scale_input, DType::f32, 1, 1, Storage::input});
     graph.add(name, {}, [*this, grad_scale](Backward& b) { add_derivative(b, grad_scale); });
   }
 

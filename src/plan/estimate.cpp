@@ -20,10 +20,10 @@ double seconds_of_pass(const Speeds& speeds, int ranks, double bytes) {
 class Simulation final : private Frame {
  public:
   // `fill` is the share of a micro-batch's capacity that is used.
-  Simulation(const Plan& plan, const Speeds& speeds, const Moment& moment, double fill)
+  Simulation(const Plan& plan, const Speeds& speeds, const StepInfo& step_info, double fill)
       : plan_(plan), speeds_(speeds), fill_(fill) {
     sizes_ = plan.graph.settings().capacity;
-    moment_ = moment;
+    step_info_ = step_info;
   }
 
   StepEstimate play(const Program& program) && {
@@ -39,7 +39,7 @@ class Simulation final : private Frame {
     return value ? plan_.graph.largest(value) : Tensor{};
   }
   Gradient gradient(Value parameter) override {
-    return {update(plan_.graph.gradient_of(parameter)), !moment_.first_micro_batch};
+    return {update(plan_.graph.gradient_of(parameter)), !step_info_.first_micro_batch};
   }
 
   void run(const kernels::Kernel& kernel) override {
@@ -86,8 +86,9 @@ StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
 
   // The step's two sums on the host.
   StepEstimate total{.exposed = 4 * seconds_of_pass(speeds, request.ranks, 0)};
-  const auto add = [&](const Program& program, int64_t times, const Moment& moment, double share) {
-    const StepEstimate one = Simulation(plan, speeds, moment, share).play(program);
+  const auto add = [&](const Program& program, int64_t times, const StepInfo& step_info,
+                       double share) {
+    const StepEstimate one = Simulation(plan, speeds, step_info, share).play(program);
     total.compute += static_cast<double>(times) * one.compute;
     total.exposed += static_cast<double>(times) * one.exposed;
     total.model_flops += static_cast<double>(times) * one.model_flops;

@@ -36,12 +36,12 @@ Executor::Executor(const Plan& plan, Device& device, Group& group, Observer of_e
   }
 }
 
-void Executor::run(const Program& program, const Feed& feed, const Moment& moment,
+void Executor::run(const Program& program, const Feed& feed, const StepInfo& step_info,
                    const Observer& observer) {
-  Run run(*this, program, arena_, moment);
+  Run run(*this, program, arena_, step_info);
   run.upload(feed);
   const bool is_watched = observer || of_every_run_ || timeline_.is_recording();
-  if (!is_watched) capture_.begin(program, feed.sizes, moment);
+  if (!is_watched) capture_.begin(program, feed.sizes, step_info);
   // Evaluation and loading name their own places.
   const bool is_training = &program == &plan_.train || &program == &plan_.update;
   // On the CPU, collectives do their work when they are polled.
@@ -88,14 +88,14 @@ Tensor Executor::lasting(Value value) const {
 }
 
 Executor::Run::Run(Executor& executor, const Program& program, std::byte* arena,
-                   const Moment& moment)
+                   const StepInfo& step_info)
     : executor_(executor),
       graph_(executor.plan_.graph),
       program_(program),
       arena_(arena),
       addresses_(executor.addresses_),
       has_contribution_(graph_.value_count()) {
-  moment_ = moment;
+  step_info_ = step_info;
 }
 
 void Executor::Run::upload(const Feed& feed) {
@@ -107,8 +107,8 @@ void Executor::Run::upload(const Feed& feed) {
   for (const Value input : program_.inputs) {
     const std::string& name = graph_[input].name;
     const Tensor to = locate(input);
-    if (name == Moment::grad_scale_input) {
-      const float scale = moment_.grad_scale();
+    if (name == StepInfo::grad_scale_input) {
+      const float scale = step_info_.grad_scale();
       send(&scale, to);
       continue;
     }
@@ -143,7 +143,7 @@ Frame::Gradient Executor::Run::gradient(Value parameter) {
   const Value value = graph_.gradient_of(parameter);
   if (!value) return {};
   const bool lasts = graph_[graph_.owner(value)].storage == Storage::lasting;
-  const bool accumulate = has_contribution_[value.id] || (lasts && !moment_.first_micro_batch);
+  const bool accumulate = has_contribution_[value.id] || (lasts && !step_info_.first_micro_batch);
   has_contribution_[value.id] = true;
   return {locate(value), accumulate};
 }

@@ -18,7 +18,7 @@ class Executor {
   // Lasting values start as zeros. `of_every_run` comes after a run's own observer.
   Executor(const Plan& plan, Device& device, Group& group, Observer of_every_run = {});
 
-  void run(const Program& program, const Feed& feed = {}, const Moment& moment = {},
+  void run(const Program& program, const Feed& feed = {}, const StepInfo& step_info = {},
            const Observer& observer = {});
   // Only its collectives, for the sake of the ranks that run all of it.
   void accompany(const Program& program);
@@ -47,7 +47,7 @@ class Executor {
 // an arena can be in flight together.
 class Executor::Run final : private Frame {
  public:
-  Run(Executor& executor, const Program& program, std::byte* arena, const Moment& moment);
+  Run(Executor& executor, const Program& program, std::byte* arena, const StepInfo& step_info);
 
   void upload(const Feed& feed);
   // In ascending order, though steps may be left out.

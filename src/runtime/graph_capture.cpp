@@ -6,13 +6,13 @@
 
 namespace lockstep {
 
-void GraphCapture::begin(const Program& program, const Sizes& sizes, const Moment& moment) {
+void GraphCapture::begin(const Program& program, const Sizes& sizes, const StepInfo& step_info) {
   // Not the update, whose learning rate and number are new each time. Nor the first micro-batch,
   // in which the libraries load their kernels.
   if (&program != &plan_.train || !std::exchange(is_warm_, true)) return;
 
   // Of all that decides the kernels. The binding fails if the state gains a field.
-  const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = moment;
+  const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = step_info;
   Digest key;
   key.add(reinterpret_cast<uintptr_t>(this)).add(uint64_t{first}).add(uint64_t{last});
   for (const auto& [extent, size] : sizes) key.add(extent.name).add(size);

@@ -11,7 +11,7 @@ class GraphCapture {
  public:
   GraphCapture(const Plan& plan, Device& device) : plan_(plan), device_(device) {}
 
-  void begin(const Program& program, const Sizes& sizes, const Moment& moment);
+  void begin(const Program& program, const Sizes& sizes, const StepInfo& step_info);
   // A collective lies between two graphs.
   void pause_for(const std::function<void()>& collective);
   void end();

@@ -18,11 +18,11 @@ struct Batch {
   double flops = 0;           // of training on them. None of the three counts padding
   int64_t micro_batches = 0;  // over all ranks, not counting empty ones
 
-  // The step's moment, for one of `feeds`.
-  Moment moment_of(const Feed& feed, Moment moment) const {
-    moment.first_micro_batch = &feed == &feeds.front();
-    moment.last_micro_batch = &feed == &feeds.back();
-    return moment;
+  // The step's, for one of `feeds`.
+  StepInfo info_for(const Feed& feed, StepInfo step_info) const {
+    step_info.first_micro_batch = &feed == &feeds.front();
+    step_info.last_micro_batch = &feed == &feeds.back();
+    return step_info;
   }
 };
 

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 std::string explain_non_finite(Replica& replica, const Program& program, const Batch& batch,
-                               const Moment& moment) {
+                               const StepInfo& step_info) {
   const Plan& plan = replica.plan();
   int earliest = static_cast<int>(program.steps.size());
   Value culprit;
@@ -17,7 +17,7 @@ std::string explain_non_finite(Replica& replica, const Program& program, const B
     if (value) std::tie(earliest, culprit) = std::pair(step, value);
   };
   for (const Feed& feed : batch.feeds) {
-    replica.executor().run(program, feed, batch.moment_of(feed, moment), look);
+    replica.executor().run(program, feed, batch.info_for(feed, step_info), look);
   }
 
   // Each finding starts with its step in the program, so the least is the earliest.

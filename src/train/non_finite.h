@@ -8,6 +8,6 @@ namespace lockstep {
 // Runs a batch again and says where its numbers first stopped being finite, and what may help.
 // Collective; every rank gets the same words.
 std::string explain_non_finite(Replica& replica, const Program& program, const Batch& batch,
-                               const Moment& moment);
+                               const StepInfo& step_info);
 
 }  // namespace lockstep

@@ -53,12 +53,12 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
                     .loss_scale = scaler_.scale(),
                     .tokens = std::llround(counts[0]),
                     .targets = std::llround(counts[1])};
-  const Moment moment{.micro_batches = batch.micro_batches,
-                      .loss_scale = static_cast<float>(record.loss_scale),
-                      .targets = record.targets,
-                      .learning_rate = record.lr,
-                      .update = state_.updates + 1};
-  Totals totals = record.targets > 0 ? compute(batch, moment) : Totals{};
+  const StepInfo step_info{.micro_batches = batch.micro_batches,
+                           .loss_scale = static_cast<float>(record.loss_scale),
+                           .targets = record.targets,
+                           .learning_rate = record.lr,
+                           .update = state_.updates + 1};
+  Totals totals = record.targets > 0 ? compute(batch, step_info) : Totals{};
   const double own_flops = record.targets > 0 ? batch.flops : 0;
 
   // One sum carries the loss, the wish to stop, the work, and each rank's seconds and tokens.
@@ -81,7 +81,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
   record.seconds = clock.seconds();
 
   Outcome outcome{record, seconds[world.rank()], own_flops, sums[1] > 0};
-  if (overflowed) outcome.failure = handle_overflow(record, batch, moment);
+  if (overflowed) outcome.failure = handle_overflow(record, batch, step_info);
   if (record.targets > 0) scaler_.observe(overflowed);
   if (!record.skipped) {
     ++state_.updates;
@@ -91,20 +91,20 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop) {
 }
 
 // The host waits for the device once, at the end: the update itself looks whether to skip.
-Totals Stepper::compute(const Batch& batch, const Moment& moment) {
+Totals Stepper::compute(const Batch& batch, const StepInfo& step_info) {
   Executor& executor = replica_.executor();
   for (const Feed& feed : batch.feeds) {
-    executor.run(replica_.plan().train, feed, batch.moment_of(feed, moment));
+    executor.run(replica_.plan().train, feed, batch.info_for(feed, step_info));
   }
-  executor.run(replica_.plan().update, {}, moment);
+  executor.run(replica_.plan().update, {}, step_info);
   return executor.take_totals();
 }
 
 std::string Stepper::handle_overflow(const StepRecord& record, const Batch& batch,
-                                     const Moment& moment) {
+                                     const StepInfo& step_info) {
   const auto failure = [&](const std::string& what) {
     return fmt::format("step {}: {}: {}", record.step, what,
-                       explain_non_finite(replica_, replica_.plan().train, batch, moment));
+                       explain_non_finite(replica_, replica_.plan().train, batch, step_info));
   };
   const bool loss_is_finite = std::isfinite(record.loss);
   if (loss_is_finite && scaler_.is_dynamic()) {

@@ -27,8 +27,9 @@ class Stepper {
   int64_t total_steps() const { return total_steps_; }
 
  private:
-  Totals compute(const Batch& batch, const Moment& moment);
-  std::string handle_overflow(const StepRecord& record, const Batch& batch, const Moment& moment);
+  Totals compute(const Batch& batch, const StepInfo& step_info);
+  std::string handle_overflow(const StepRecord& record, const Batch& batch,
+                              const StepInfo& step_info);
 
   const Deck& deck_;
   Replica& replica_;

@@ -19,19 +19,19 @@ Work clear(const Unit& unit) {
     if (end < next) gaps.push_back({aligned, next - aligned});
   }
   return [gaps, grads = unit.grads, adds_in_place = unit.grads == unit.sums](Frame& f) {
-    if (adds_in_place && !f.moment().first_micro_batch) return;
+    if (adds_in_place && !f.step_info().first_micro_batch) return;
     const Tensor all = f.write(grads);
     for (const Range& gap : gaps) f.run(kernels::Zero{all.slice_cols(gap.first, gap.count)});
   };
 }
 
 // Unscales one micro-batch's gradients and puts them in fixed point, with room for all the others.
-kernels::Accumulate to_fixed_point(const Moment& moment, const Tensor& grads, const Tensor& total,
-                                   bool accumulate) {
-  const auto terms = static_cast<double>(moment.micro_batches);
+kernels::Accumulate to_fixed_point(const StepInfo& step_info, const Tensor& grads,
+                                   const Tensor& total, bool accumulate) {
+  const auto terms = static_cast<double>(step_info.micro_batches);
   return {.x = grads,
           .total = total,
-          .scale = 1.0 / moment.loss_scale,
+          .scale = 1.0 / step_info.loss_scale,
           .exact_below = kernels::Accumulate::exact_range / terms,
           .accumulate = accumulate};
 }
@@ -53,7 +53,7 @@ Reduction reduce_once(const Context& context, const Unit& unit) {
   const Collective collective =
       context.strategy.shards_optimizer() ? Collective::reduce_scatter : Collective::all_reduce;
   const auto start = [=](Frame& f) {
-    const Moment& now = f.moment();
+    const StepInfo& now = f.step_info();
     if (grads != sums) {
       f.run(to_fixed_point(now, f.read(grads), f.update(sums), !now.first_micro_batch));
     }
@@ -62,7 +62,7 @@ Reduction reduce_once(const Context& context, const Unit& unit) {
     f.start(collective, sent);
   };
   const auto finish = [=, kept = unit.kept, kept_sums = unit.kept_sums](Frame& f) {
-    if (!f.moment().last_micro_batch) return;
+    if (!f.step_info().last_micro_batch) return;
     f.wait(sent);
     if (sent == sums) return;
     f.run(kernels::Copy{f.read(sent).slice_cols(kept.first, kept.count), f.update(kept_sums)});
@@ -82,7 +82,7 @@ Reduction reduce_each_time(const Context& context, const Unit& unit) {
     widened = context.buffer(unit.name + " received", DType::f32, unit.slice.count);
   }
   const auto start = [=](Frame& f) {
-    if (exact) f.run(to_fixed_point(f.moment(), f.read(grads), f.write(sent), false));
+    if (exact) f.run(to_fixed_point(f.step_info(), f.read(grads), f.write(sent), false));
     if (widened) f.run(kernels::Copy{f.read(grads), f.write(sent)});
     f.start(Collective::reduce_scatter, sent);
   };
@@ -92,7 +92,7 @@ Reduction reduce_each_time(const Context& context, const Unit& unit) {
     if (widened) f.run(kernels::Copy{received, f.scratch(widened)});
     f.run(kernels::Accumulate{.x = widened ? f.scratch(widened) : received,
                               .total = f.update(sums),
-                              .accumulate = !f.moment().first_micro_batch});
+                              .accumulate = !f.step_info().first_micro_batch});
   };
   return {start, finish};
 }

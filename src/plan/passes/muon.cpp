@@ -156,7 +156,7 @@ class Muon {
            kernel.momentum = f.update(momentum);
            kernel.direction = f.scratch(directions).slice_cols(kept.first, kept.count);
            kernel.grad_squares = f.read(squares);
-           kernel.unscale = unscaled ? 1 : 1 / f.moment().loss_scale;
+           kernel.unscale = unscaled ? 1 : 1 / f.step_info().loss_scale;
            f.run(kernel);
            if (sharded) f.start(Collective::all_gather, directions);
          });
@@ -213,7 +213,7 @@ class Muon {
                .step = f.read(steps).slice_cols(unit.kept.first, unit.kept.count),
                .working = unit.master == unit.kept_weights ? Tensor{} : f.update(unit.kept_weights),
                .grad_squares = f.read(squares),
-               .learning_rate = f.moment().learning_rate,
+               .learning_rate = f.step_info().learning_rate,
                .weight_decay = decay});
          });
   }

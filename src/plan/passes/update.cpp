@@ -28,7 +28,7 @@ class Update {
     add("measure " + unit.name, [=, squares = squares_, exact = unscaled()](Frame& f) {
       if (exact) return f.run(kernels::ExactSquares{f.read(slice), f.update(squares)});
       f.run(kernels::Sum{.x = f.read(slice),
-                         .scale = 1 / f.moment().loss_scale,
+                         .scale = 1 / f.step_info().loss_scale,
                          .squares = true,
                          .total = f.update(squares).slice_cols(0, 1)});
     });
@@ -53,9 +53,9 @@ class Update {
       kernel.second_moment = f.update(unit.second_moment);
       if (unit.master != unit.kept_weights) kernel.working = f.update(unit.kept_weights);
       kernel.grad_squares = f.read(squares);
-      kernel.unscale = unscaled ? 1 : 1 / f.moment().loss_scale;
-      kernel.learning_rate = f.moment().learning_rate;
-      kernel.update = f.moment().update;
+      kernel.unscale = unscaled ? 1 : 1 / f.step_info().loss_scale;
+      kernel.learning_rate = f.step_info().learning_rate;
+      kernel.update = f.step_info().update;
       f.run(kernel);
     });
   }
