@@ -1,11 +1,6 @@
 #include "models/config_reader.h"
 
-#include <fmt/ranges.h>
-
-#include <algorithm>
 #include <cmath>
-
-#include "core/error.h"
 
 namespace lockstep {
 namespace {
@@ -77,10 +72,7 @@ bool ConfigReader::flag(const std::string& key, bool fallback) {
 
 std::string ConfigReader::choice(const std::string& key, const std::vector<std::string>& choices) {
   std::string name = config_.text(key, choices.front());
-  if (std::ranges::count(choices, name) == 0) {
-    throw InputError("{}: {} is not implemented; these are: {}", where(key), name,
-                     fmt::join(choices, ", "));
-  }
+  require_among(key, name, choices);
   use(key, '"' + name + '"');
   return name;
 }
@@ -103,11 +95,7 @@ kernels::Nonlinearity ConfigReader::nonlinearity(const std::string& key,
       {"relu", relu},          {"silu", silu},
       {"swish", silu}};
   const std::string name = config_.text(key, fallback);
-  if (!functions.contains(name)) {
-    std::string names;
-    for (const auto& entry : functions) names += (names.empty() ? "" : ", ") + entry.first;
-    throw InputError("{}: {} is not implemented; these are: {}", where(key), name, names);
-  }
+  require_among(key, name, std::views::keys(functions));
   use(key, '"' + name + '"');
   return functions.at(name);
 }

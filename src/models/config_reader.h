@@ -1,9 +1,12 @@
 #pragma once
 
-#include <map>
-#include <set>
-#include <string>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "core/error.h"
 #include "kernels/kernels.h"
 #include "models/model_config.h"
 
@@ -45,6 +48,11 @@ class ConfigReader {
 
   // An option of which one value is implemented, given as JSON. A list of that value passes too.
   void require(const std::string& key, const std::string& json);
+  void require_among(const std::string& key, const std::string& name, const auto& names) const {
+    if (std::ranges::count(names, name) > 0) return;
+    throw InputError("{}: {} is not implemented; these are: {}", where(key), name,
+                     fmt::join(names, ", "));
+  }
   // An option that must be left off.
   void refuse(const std::string& key);
   // A key that has no bearing on what Lockstep computes.

@@ -1,4 +1,3 @@
-#include "core/error.h"
 #include "models/families.h"
 
 namespace lockstep {
@@ -9,12 +8,8 @@ std::unique_ptr<Model> make_model(ConfigReader& config) {
       {"qwen2", make_llama}, {"qwen3", make_llama},      {"roberta", make_bert},
       {"t5", make_t5},       {"xlm-roberta", make_bert}, {"xlnet", make_xlnet},
   };
-  const std::string type = config.model_type();
-  if (families.contains(type)) return families.at(type)(config);
-  std::string names;
-  for (const auto& family : families) names += (names.empty() ? "" : ", ") + family.first;
-  throw InputError("{}: {} is not implemented; these are: {}", config.where("model_type"), type,
-                   names);
+  config.require_among("model_type", config.model_type(), std::views::keys(families));
+  return families.at(config.model_type())(config);
 }
 
 }  // namespace lockstep

@@ -123,6 +123,7 @@ class XlNet final : public TwoStreamModel {
                                    .by_segment = {q_plus(".r_s_bias"), segments},
                                    .values = of_content(".v"),
                                    .heads = heads_,
+                                   .head_size = head_size_,
                                    .scale = 1 / std::sqrt(static_cast<float>(head_size_)),
                                    .dropout = {g, dropout_, x}});
     return project(".o", mixed, out_by_in);

@@ -29,9 +29,8 @@ Value FeedForward::operator()(Graph& graph, const std::string& name, Value x) co
   modules.reserve(projections.in.size());
   for (const auto& part : projections.in) modules.push_back(module_of(name, part, inner));
   const Value wide = linear(graph, x, modules, projections.in_options, name + ".gate_up");
-  const auto activate = modules.size() == 2 ? ops::gated_activation : ops::activation;
-  const Value active = activate(graph, name + ".act", function, wide,
-                                dropout ? ops::Dropout(graph, *dropout, x) : ops::Dropout());
+  const Value active = ops::activation(graph, name + ".act", function, wide, modules.size() == 2,
+                                       dropout ? ops::Dropout(graph, *dropout, x) : ops::Dropout());
   return project_out(graph, name, projections, active, x);
 }
 

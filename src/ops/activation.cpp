@@ -2,11 +2,10 @@
 #include "ops/ops.h"
 
 namespace lockstep::ops {
-namespace {
 
-Value activate(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
-               int64_t width, const Dropout& dropout) {
-  const Value y = graph.activation(name, graph[x].rows, width);
+Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
+                 bool gated, const Dropout& dropout) {
+  const Value y = graph.activation(name, graph[x].rows, graph[x].cols / (gated ? 2 : 1));
 
   const auto forward = [=](Frame& f) {
     f.run(kernels::Activation{function, f.read(x), f.write(y), dropout.mask(f)});
@@ -20,18 +19,6 @@ Value activate(Graph& graph, const std::string& name, kernels::Nonlinearity func
   };
   graph.add(name, forward, derivative);
   return y;
-}
-
-}  // namespace
-
-Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
-                 const Dropout& dropout) {
-  return activate(graph, name, function, x, graph[x].cols, dropout);
-}
-
-Value gated_activation(Graph& graph, const std::string& name, kernels::Nonlinearity function,
-                       Value x, const Dropout& dropout) {
-  return activate(graph, name, function, x, graph[x].cols / 2, dropout);
 }
 
 }  // namespace lockstep::ops

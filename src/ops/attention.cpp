@@ -130,18 +130,18 @@ class Rotate {
   Rotation rotation_;
 };
 
-void require_heads(const ValueInfo& x, int64_t heads, int64_t head_size) {
-  if (x.cols == heads * head_size) return;
-  throw RunError("{} has {} columns, which are not {} heads of {}", x.name, x.cols, heads,
-                 head_size);
-}
-
 // Puts the rows at the end of what is known.
 void append(Frame& f, const Tensor& rows, const Tensor& known) {
   f.run(kernels::Copy{rows, known.slice_rows(known.rows - rows.rows, rows.rows)});
 }
 
 }  // namespace
+
+void require_heads(const ValueInfo& x, int64_t heads, int64_t head_size) {
+  if (x.cols == heads * head_size) return;
+  throw RunError("{} has {} columns, which are not {} heads of {}", x.name, x.cols, heads,
+                 head_size);
+}
 
 Value self_attention(Graph& graph, const std::string& name, Value qkv,
                      const AttentionOptions& options) {

@@ -41,11 +41,9 @@ struct Linear {
 };
 Value linear(Graph& graph, const std::string& name, Value x, const Linear& layer);
 
+// Gated, it is function(x's left half) * x's right half.
 Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
-                 const Dropout& dropout = {});
-// function(x's left half) * x's right half.
-Value gated_activation(Graph& graph, const std::string& name, kernels::Nonlinearity function,
-                       Value x, const Dropout& dropout = {});
+                 bool gated = false, const Dropout& dropout = {});
 
 // Row numbers in a table. A negative one stands for zeros.
 struct Ids {
@@ -114,6 +112,8 @@ struct AttentionOptions {
   // For generating several sequences at once: the remembered rows' numbers, sequence by sequence.
   Value context_order;
 };
+// Refuses a slice of the columns, where dividing them by the heads would go wrong in silence.
+void require_heads(const ValueInfo& x, int64_t heads, int64_t head_size);
 // qkv has the queries' heads, the keys' and the values' side by side. A rotation uses it up.
 // When generating, keys and values are remembered for extents::context and "context_boundaries".
 Value self_attention(Graph& graph, const std::string& name, Value qkv,

@@ -125,7 +125,7 @@ class AttendWithBothStreams {
             .key_offsets = f.read(layout.key_boundaries),
             .longest_query = f.size(stream.is_query ? extents::longest_query : extents::longest),
             .longest_key = f.size(extents::longest),
-            .head_size = y.cols / in_.heads,
+            .head_size = in_.head_size,
             .scale = in_.scale,
             .causal = true,
             .prefix = f.read(layout.prefixes).slice_rows(0, offsets.rows - 1),
@@ -202,6 +202,7 @@ Value add_bias(Graph& graph, const std::string& name, Value x, Value bias) {
 }
 
 Value two_stream_attention(Graph& graph, const std::string& name, const TwoStreamAttention& in) {
+  require_heads(graph[in.by_content.queries], in.heads, in.head_size);
   const AttendWithBothStreams attend(graph, name, in);
   graph.add(
       name, [=](Frame& f) { attend.forward(f); },

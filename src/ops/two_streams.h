@@ -40,6 +40,7 @@ struct TwoStreamAttention {
   ScoreTerm by_segment;   // one for tokens of the query's type, and one for the others
   Value values;
   int64_t heads = 0;
+  int64_t head_size = 0;
   float scale = 1;
   Dropout dropout;
 };

@@ -16,13 +16,8 @@ void poison_dead_buffers(const Executor::Run& run, int step) {
 Value non_finite_result(const Executor::Run& run, int step) {
   for (const Value result : run.program().steps[step].results) {
     bool finite = true;
-    in_parts(run.locate(result), [&](const Tensor& part, int64_t) {
-      std::vector<float> raw(part.count());
-      std::vector<float> values(part.count());
-      run.device().download(part, raw.data());
-      widen(raw.data(), part.dtype, values.data(), part.count());
-      finite = finite && all_finite(values);
-    });
+    download_parts(run.device(), run.locate(result),
+                   [&](auto part) { finite &= all_finite(part); });
     if (!finite) return result;
   }
   return {};

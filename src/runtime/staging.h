@@ -5,7 +5,7 @@
 #include <span>
 
 #include "core/progress.h"
-#include "core/tensor.h"
+#include "kernels/device.h"
 
 namespace lockstep {
 
@@ -24,6 +24,20 @@ void in_parts(const Tensor& tensor, const Work& work) {
     work(flat.slice_cols(done, std::min(staging_values, flat.cols - done)), done);
     progress::beat();
   }
+}
+
+// Hands each part to the host in fp32.
+inline void download_parts(Device& device, const Tensor& tensor,
+                           const std::function<void(std::span<const float>)>& sink) {
+  std::vector<float> raw, values;
+  in_parts(tensor, [&](const Tensor& from, int64_t) {
+    raw.resize(from.cols);
+    device.download(from, raw.data());
+    if (from.dtype == DType::f32) return sink(raw);
+    values.resize(from.cols);
+    widen(raw.data(), from.dtype, values.data(), from.cols);
+    sink(values);
+  });
 }
 
 }  // namespace lockstep

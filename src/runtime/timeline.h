@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// A stretch of a step in which the device did one thing, or had to wait for one.
+// A part of a step in which the device did one thing, or had to wait for one.
 struct Span {
   enum class Activity { kernel, data, communication };
 

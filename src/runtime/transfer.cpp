@@ -46,15 +46,7 @@ void fill(Executor& executor, Value Unit::*buffer, const Source& source) {
 
 void drain(Executor& executor, const Unit& unit, Value Unit::*buffer, const Piece& piece,
            const std::function<void(std::span<const float>)>& sink) {
-  std::vector<float> raw, values;
-  in_parts(tensor_of(executor, unit, unit.*buffer, piece), [&](const Tensor& from, int64_t) {
-    raw.resize(from.cols);
-    executor.device().download(from, raw.data());
-    if (from.dtype == DType::f32) return sink(raw);
-    values.resize(from.cols);
-    widen(raw.data(), from.dtype, values.data(), from.cols);
-    sink(values);
-  });
+  download_parts(executor.device(), tensor_of(executor, unit, unit.*buffer, piece), sink);
 }
 
 void load_weights(Replica& replica, const Source& source) {

@@ -5,7 +5,7 @@
 namespace lockstep::passes {
 namespace {
 
-// A stretch of nodes for which a unit's weights must be whole.
+// A run of nodes for which a unit's weights must be whole.
 struct Use {
   const Unit* unit;
   const Node* from;
