@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 
 lockstep_library(kernel_bench
-  SOURCES kernels.cpp kernels_others.cpp kernels_workloads.cpp
+  SOURCES kernels/main.cpp kernels/other_workloads.cpp kernels/workloads.cpp
   PUBLIC lockstep_cpu benchmark::benchmark)
 
 # The library holds main. Each program only chooses what stands behind --device=cuda.
@@ -16,8 +16,9 @@ if(TARGET lockstep_cuda_sim)
   lockstep_kernel_bench(kernels_sim_bench lockstep_cuda_sim)
 endif()
 
-foreach(name comm_bench files_bench)
-  add_executable(${name} ${name}.cpp)
+foreach(folder comm files)
+  set(name ${folder}_bench)
+  add_executable(${name} ${folder}/main.cpp)
   target_link_libraries(${name} PRIVATE ${LOCKSTEP_BEFORE_GPU} lockstep_cpu lockstep_nccl
     benchmark::benchmark)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import runs
+from recipes import runs
 
 CONFIG = {"vocab_size": 257, "n_positions": 128, "n_embd": 384, "n_layer": 4, "n_head": 6}
 ROWS = 4  # on each rank

@@ -18,11 +18,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import contenders
-import runs
-from heat import STYLES
-from race import Race
-from workloads import WORKLOADS
+from pytorch import contenders
+from pytorch.comparison import Race
+from pytorch.settings import STYLES
+from recipes import runs
+from recipes.workloads import WORKLOADS
 
 DEFAULTS = {
     "cpu": {"warm_up": 2, "steps": 1, "contenders": ["eager", "compiled", "ddp"]},

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import compare
-import runs
+from recipes import runs
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import runs
-from workloads import GPT2
+from recipes import runs
+from recipes.workloads import GPT2
 
 ROWS, LENGTH = 4, 256
 

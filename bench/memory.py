@@ -4,8 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import runs
-from workloads import GPT2
+from recipes import runs
+from recipes.workloads import GPT2
 
 NARROW = {"vocab_size": 257, "n_positions": 5120, "n_embd": 128, "n_layer": 4, "n_head": 2}
 # Each case: config, rows in a batch, their length, and tokens in the corpus.

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import runs
+from recipes import runs
 
 LINES_IN_A_CALL = 4096
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import runs
-from recipes import RECIPES, Part, Recipe
+from recipes import runs
+from recipes.real_jobs import RECIPES, Part, Recipe
 
 ROOT = Path(__file__).resolve().parent.parent
 RANKS = 2
@@ -76,9 +76,9 @@ class Job:
         for ranks in self.options.other_ranks:
             self.elsewhere[ranks] = json.loads(self.lockstep("eval", ranks, *trained))
         if self.recipe.in_pytorch and not self.options.no_pytorch:
-            import pytorch_recipe  # only here, so that the rest needs no PyTorch
+            from pytorch.recipe import repeat  # only here, so that the rest needs no PyTorch
 
-            self.theirs = pytorch_recipe.repeat(run, self.with_new_head())
+            self.theirs = repeat(run, self.with_new_head())
 
     def with_new_head(self) -> Path | None:
         """The model with the head that Lockstep drew for it, if its task needs one."""
@@ -118,7 +118,7 @@ def table_row(cells: list[str]) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add("data", type=Path, help="a folder with the files that recipes.py names")
+    add("data", type=Path, help="a folder with the files that recipes/real_jobs.py names")
     add("overrides", nargs="*", metavar="key=value", help="for every job's deck")
     add("--program", type=lambda path: Path(path).resolve(), default=runs.PROGRAM)
     add("--jobs", type=lambda text: text.split(","), default=list(RECIPES), help=",".join(RECIPES))

@@ -18,8 +18,8 @@ import sys
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
-import runs
-from workloads import GPT2
+from recipes import runs
+from recipes.workloads import GPT2
 
 
 @dataclass

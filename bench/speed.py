@@ -15,10 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import runs
-from contenders import Lockstep
-from heat import Heat
-from workloads import WORKLOADS, Workload, as_toy
+from pytorch.contenders import Lockstep
+from pytorch.settings import Heat
+from recipes import runs
+from recipes.workloads import WORKLOADS, Workload, as_toy
 
 # The shape of Llama 3.2 1B.
 LLAMA_1B = {

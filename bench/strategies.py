@@ -7,8 +7,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import runs
-from workloads import GPT2
+from recipes import runs
+from recipes.workloads import GPT2
 
 STRATEGIES = {
     "ZeRO 1": ["memory.zero=1"],

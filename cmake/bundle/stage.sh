@@ -111,5 +111,5 @@ add_mpi
 add_libraries
 add_licences
 cd "$source_root"
-tar --exclude __pycache__ -c docs inputs/* jobs bench/*.py pytest.ini tests/*.py tests/parity |
-  tar -C "$stage" -x
+tar --exclude __pycache__ -c docs inputs/* jobs bench/*.py bench/pytorch bench/recipes pytest.ini \
+  tests/*.py tests/parity | tar -C "$stage" -x

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from examples import NO_LABEL, QUANTILES, Example
+from recipes.examples import NO_LABEL, QUANTILES, Example
 
 Config = dict[str, Any]
 FIRST_WORD = 5  # lower ids are special

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from examples import NO_LABEL, Example, labels_of
+from recipes.examples import NO_LABEL, Example, labels_of
 from torch.nn import functional
 
 Batch = dict[str, torch.Tensor]

@@ -6,13 +6,13 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
-import runs
 import torch
 import torch._dynamo
 import torch._functorch.config
-import workloads
-from heat import Heat, Style, Turn
-from plain_gpt2 import PlainGpt2
+from recipes import runs, workloads
+
+from pytorch.plain_gpt2 import PlainGpt2
+from pytorch.settings import Heat, Style, Turn
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -57,11 +57,11 @@ def make_objective(heat: Heat, style: Style) -> torch.nn.Module:
     torch.manual_seed(0)
     if style.plain or heat.model is None:
         return PlainGpt2(**{key: heat.workload.config[key] for key in workloads.GPT2})
-    import pytorch_models  # it needs transformers
+    from pytorch import models  # it needs transformers
 
-    objective = pytorch_models.load(heat.workload.task, heat.model, heat.dropout)
+    objective = models.load(heat.workload.task, heat.model, heat.dropout)
     if heat.workload.lora:
-        pytorch_models.add_lora(objective, DTYPES[heat.precision], **heat.workload.lora)
+        models.add_lora(objective, DTYPES[heat.precision], **heat.workload.lora)
     if heat.device == "cuda":
         objective.multiple = 8  # for the tensor cores
     return objective

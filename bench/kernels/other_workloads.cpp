@@ -1,5 +1,5 @@
 // The kernels that a GPT-2 step does not run, at its sizes.
-#include "bench/kernels_workloads.h"
+#include "bench/kernels/workloads.h"
 
 namespace lockstep::bench {
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from examples import Example, rows_of
-from workloads import Workload
+from recipes.examples import Example, rows_of
+from recipes.workloads import Workload
 
 
 @dataclass

@@ -6,7 +6,7 @@
 #include <map>
 #include <optional>
 
-#include "bench/kernels_workloads.h"
+#include "bench/kernels/workloads.h"
 #include "core/error.h"
 #include "kernels/cost.h"
 

@@ -16,11 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import examples
-import runs
-import workloads
-from contenders import FORKS, Lockstep, Rival
-from heat import STYLES, Heat, Turn
+from recipes import examples, runs, workloads
+
+from pytorch.contenders import FORKS, Lockstep, Rival
+from pytorch.settings import STYLES, Heat, Turn
 
 HEADER = (
     f"{'':18}{'tokens/s':>10}{'of ceiling':>12}{'MFU':>6}{'peak GB':>9}{'last loss':>11}"
@@ -35,9 +34,9 @@ class Total(NamedTuple):
 
 
 def save_model(*arguments: Any) -> None:  # noqa: ANN401
-    import pytorch_models  # in the child alone
+    from pytorch import models  # in the child alone
 
-    pytorch_models.save_random_model(*arguments)
+    models.save_random_model(*arguments)
 
 
 def cached_model(workload: workloads.Workload, cache: Path) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from examples import Example
+from recipes.examples import Example
 from torch import nn
 from torch.nn import functional
 
@@ -32,7 +32,7 @@ class Block(nn.Module):
 
 
 class PlainGpt2(nn.Module):
-    """It stands in for a pytorch_models.Objective, on rows of one length."""
+    """It stands in for a models.Objective, on rows of one length."""
 
     def __init__(
         self, vocab_size: int, n_positions: int, n_embd: int, n_layer: int, n_head: int

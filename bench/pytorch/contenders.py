@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from heat import Heat, Style, Turn
+from pytorch.settings import Heat, Style, Turn
 
 FORKS = multiprocessing.get_context("forkserver")
 
@@ -22,16 +22,16 @@ def import_once(with_transformers: bool) -> None:
 
     Not for a GPU: if an import touched it, no fork could use it.
     """
-    here = str(Path(__file__).resolve().parent)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")]))
-    further = ["pytorch_models", "transformers.modeling_utils"] if with_transformers else []
-    FORKS.set_forkserver_preload(["pytorch_steps", *further])
+    bench = str(Path(__file__).resolve().parents[1])
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [bench, os.environ.get("PYTHONPATH")]))
+    further = ["pytorch.models", "transformers.modeling_utils"] if with_transformers else []
+    FORKS.set_forkserver_preload(["pytorch.steps", *further])
 
 
 def serve(*arguments: Any) -> None:  # noqa: ANN401
-    import pytorch_steps  # in the child alone
+    from pytorch import steps  # in the child alone
 
-    pytorch_steps.serve(*arguments)
+    steps.serve(*arguments)
 
 
 class Rival:

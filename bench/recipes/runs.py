@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build" / "release" / "lockstep"
+PROGRAM = Path(__file__).resolve().parents[2] / "build" / "release" / "lockstep"
 WARM_UP_STEPS = 2
 LEARNING_RATE = 1e-4
 

@@ -4,7 +4,7 @@ An example has `tokens`, and perhaps `labels` and `type_ids`; for fusion_qa it h
 `answers` instead. As a program, this prints the quantiles of a shard's lengths that workloads.py
 draws its synthetic examples from:
 
-    python3 bench/examples.py SHARD...
+    python3 bench/recipes/examples.py SHARD...
 """
 
 import itertools

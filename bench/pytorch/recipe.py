@@ -11,13 +11,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import pytorch_models
 import torch
 import transformers
 import yaml
-from examples import NO_LABEL, Example, read_shards
-from pytorch_steps import Trainer
+from recipes.examples import NO_LABEL, Example, read_shards
 from rouge_score.rouge_scorer import RougeScorer
+
+from pytorch import models
+from pytorch.steps import Trainer
 
 EVALUATION_BATCH = 4
 
@@ -34,7 +35,7 @@ def grow_embedding(model: transformers.PreTrainedModel, words: int) -> None:
         table[known:] = table[:known].mean(0)
 
 
-def mean_loss(objective: pytorch_models.Objective, examples: list[Example]) -> float:
+def mean_loss(objective: models.Objective, examples: list[Example]) -> float:
     collated = [objective.collate(batch) for batch in batches(examples, EVALUATION_BATCH)]
     total = sum(objective(batch).item() * objective.targets(batch) for batch in collated)
     return total / sum(map(objective.targets, collated))
@@ -46,7 +47,7 @@ def normalised(answer: str) -> list[str]:
 
 
 def exact_match(
-    objective: pytorch_models.FusionInDecoder,
+    objective: models.FusionInDecoder,
     examples: list[Example],
     deck: dict[str, Any],
     questions: list[dict[str, Any]],
@@ -63,7 +64,7 @@ def exact_match(
 
 
 def rouge_of_best_sentences(
-    objective: pytorch_models.Extractive, examples: list[Example], documents: list[dict[str, Any]]
+    objective: models.Extractive, examples: list[Example], documents: list[dict[str, Any]]
 ) -> dict[str, float]:
     """For SciTLDR's records, and summaries of one sentence."""
     scorer = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=True)
@@ -79,7 +80,7 @@ def repeat(run: Path, start: Path | None) -> list[dict[str, float]]:
     """The validation metrics before and after. `start` is a model in place of the deck's."""
     deck = yaml.safe_load((run / "deck.yaml").read_text())
     train, valid = (read_shards(run.glob(f"shards/{split}-*")) for split in ("train", "valid"))
-    objective = pytorch_models.load(deck["task"], start or deck["model"]["from"], dropout=0)
+    objective = models.load(deck["task"], start or deck["model"]["from"], dropout=0)
     grow_embedding(
         objective.model, transformers.AutoConfig.from_pretrained(run / "model").vocab_size
     )
@@ -88,10 +89,10 @@ def repeat(run: Path, start: Path | None) -> list[dict[str, float]]:
     def evaluate() -> dict[str, float]:
         loss = mean_loss(objective, valid)
         metrics = {"loss": loss, "perplexity": math.exp(loss)}
-        if isinstance(objective, pytorch_models.FusionInDecoder):
+        if isinstance(objective, models.FusionInDecoder):
             questions = json.loads((run.parent / "valid.json").read_text(encoding="utf-8"))
             metrics["exact_match"] = exact_match(objective, valid, deck, questions)
-        if isinstance(objective, pytorch_models.Extractive):
+        if isinstance(objective, models.Extractive):
             lines = (run.parent / "valid.jsonl").read_text(encoding="utf-8").split("\n")
             metrics |= rouge_of_best_sentences(objective, valid, list(map(json.loads, lines)))
         return metrics

@@ -1,4 +1,4 @@
-#include "bench/kernels_workloads.h"
+#include "bench/kernels/workloads.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,0 +1,1 @@
+"""The comparison with PyTorch. Only the processes of a baseline import torch."""

@@ -1,0 +1,1 @@
+"""What the benchmarks train: models, data and decks, and running Lockstep on them."""
