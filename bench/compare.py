@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pytorch import contenders
-from pytorch.comparison import Race
-from pytorch.settings import STYLES
+from pytorch.comparison import Comparison
+from pytorch.settings import MODES
 from recipes import runs
 from recipes.workloads import WORKLOADS
 
@@ -52,20 +52,20 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--device", choices=list(DEFAULTS), default="cpu")
     add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")
     add("--workloads", type=some_of(WORKLOADS), default=list(WORKLOADS), help=",".join(WORKLOADS))
-    add("--contenders", type=some_of(STYLES), help=",".join(STYLES))
+    add("--contenders", type=some_of(MODES), help=",".join(MODES))
     add("--cores", type=core_list, help="such as 0-1; by default all that this process may use")
-    add("--repeats", type=int, default=3, help="turns of each contender")
-    add("--steps", type=int, help="in a turn: 1, or 8 on a GPU")
-    add("--warm-up", type=int, help="steps before the first turn: 2, or 5 on a GPU")
+    add("--repeats", type=int, default=3, help="measurements of each contender")
+    add("--steps", type=int, help="in a measurement: 1, or 8 on a GPU")
+    add("--warm-up", type=int, help="steps before the first measurement: 2, or 5 on a GPU")
     add("--batch", type=int, help="examples in a step, in place of each workload's own")
     add("--length", type=int, help="of the rows of gpt2: 256, or 1024 on a GPU")
     add("--dropout", type=float, default=0, help="with it, the losses differ by chance")
     add("--shards", action="append", default=[], metavar="WORKLOAD=PATH", help="real data")
-    add("--patience", type=float, default=900, help="seconds for a warm-up or a turn")
+    add("--patience", type=float, default=900, help="seconds for a warm-up or a measurement")
     add("--cache", type=Path, default=CACHE, help="where the random models are kept")
     add("--output", type=Path, help="a folder that keeps Lockstep's decks, logs and profiles")
     add("--toy", action="store_true", help="tiny models, to check that all of this works")
-    add("--rival-device", choices=list(DEFAULTS), help="for a Lockstep on the simulator")
+    add("--rival-device", choices=list(DEFAULTS), help="where PyTorch runs, if not on --device")
     add("overrides", nargs="*", metavar="key=value", help="for Lockstep's decks")
     options = parser.parse_args(words)
     for name, value in DEFAULTS[options.device].items():
@@ -86,30 +86,30 @@ def compare(options: argparse.Namespace) -> int:
         os.sched_setaffinity(0, options.cores)
     cores = len(os.sched_getaffinity(0))
     if options.device == "cpu":
-        contenders.import_once(not all(STYLES[name].plain for name in options.contenders))
+        contenders.import_once(not all(MODES[name].plain for name in options.contenders))
     else:
         threads = max(2 * cores // len(options.workloads), 1)
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(threads, cores)))
 
     with contextlib.ExitStack() as stack:
         folder = options.output or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        races = [Race(name, options, folder.resolve()) for name in options.workloads]
-        for race in races:
-            stack.callback(race.close)
+        comparisons = [Comparison(name, options, folder.resolve()) for name in options.workloads]
+        for comparison in comparisons:
+            stack.callback(comparison.close)
         with ThreadPoolExecutor(cores) as pool:
-            list(pool.map(Race.prepare, races))
+            list(pool.map(Comparison.prepare, comparisons))
         # Compiling takes longer than all the rest, and beside a GPU the cores are free for it.
         if options.device == "cuda":
-            for race in races:
-                race.start_rivals()
-                race.begin_warming(only_compiled=True)
-            for race in races:
-                race.finish_warming()
-        for race in races:
-            race.run()
-            race.close()
-            print(race.report(), flush=True)
-    return int(any(race.failures for race in races))
+            for comparison in comparisons:
+                comparison.start_baselines()
+                comparison.begin_warming(only_compiled=True)
+            for comparison in comparisons:
+                comparison.finish_warming()
+        for comparison in comparisons:
+            comparison.run()
+            comparison.close()
+            print(comparison.report(), flush=True)
+    return int(any(comparison.failures for comparison in comparisons))
 
 
 if __name__ == "__main__":

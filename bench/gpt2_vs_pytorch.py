@@ -26,8 +26,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="timed steps a run: 4, or 20 on a GPU")
     parser.add_argument("--repeats", type=int, help="runs of each system: 3, or 1 on a GPU")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
-    parser.add_argument("--once", action="store_true", help="one cold step each, for a slow rival")
-    parser.add_argument("--patience", type=float, default=900, help="seconds for a warm-up or turn")
+    parser.add_argument(
+        "--once", action="store_true", help="one cold step each, for a slow baseline"
+    )
+    parser.add_argument(
+        "--patience", type=float, default=900, help="seconds for a warm-up or a run"
+    )
     parser.add_argument("--output", type=Path, help="a folder that keeps Lockstep's log")
     parser.add_argument("--toy", action="store_true", help="only check that the script works")
     return parser.parse_args()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch.contenders import Lockstep
-from pytorch.settings import Heat
+from pytorch.settings import Settings
 from recipes import runs
 from recipes.workloads import WORKLOADS, Workload, as_toy
 
@@ -67,7 +67,7 @@ def halved(workload: Workload) -> Workload | None:
     )
 
 
-def fit(program: Path, workload: Workload, folder: Path) -> Heat:
+def fit(program: Path, workload: Workload, folder: Path) -> Settings:
     """Leaves the deck in the folder."""
     batch = workload.batch["cuda"]
     deck = runs.make_deck(workload.config, folder / "train.txt", batch, workload.max_length)
@@ -76,14 +76,20 @@ def fit(program: Path, workload: Workload, folder: Path) -> Heat:
     has_room = DISK_BYTES_PER_PARAMETER * plan["parameters"] < shutil.disk_usage(folder).free
     if not (plan["fits"] and has_room) and (smaller := halved(workload)):
         return fit(program, smaller, folder)
-    return Heat(workload, "cuda", plan["precision"], 1, batch, dropout=0, folder=folder)
+    return Settings(workload, "cuda", plan["precision"], 1, batch, dropout=0, folder=folder)
 
 
-def train(program: Path, heat: Heat, steps: int, deadline: float) -> tuple[list, dict[str, Any]]:
+def train(
+    program: Path, settings: Settings, steps: int, deadline: float
+) -> tuple[list, dict[str, Any]]:
     """The records of the steps that end by the deadline, and the profile."""
     # One step more, so that the run is ended before it saves anything.
-    runs.write_text(heat.folder / "train.txt", (steps + 1) * heat.batch * heat.workload.max_length)
-    run = Lockstep(program, heat, [str(heat.folder / "deck.yaml")], deadline - time.monotonic())
+    runs.write_text(
+        settings.folder / "train.txt", (steps + 1) * settings.batch * settings.workload.max_length
+    )
+    run = Lockstep(
+        program, settings, [str(settings.folder / "deck.yaml")], deadline - time.monotonic()
+    )
     try:
         run.wait_for_step(steps)
     except RuntimeError:
@@ -94,7 +100,7 @@ def train(program: Path, heat: Heat, steps: int, deadline: float) -> tuple[list,
     return run.records[:steps], run.profile()
 
 
-def describe(heat: Heat, records: list[dict[str, Any]], peak: float | None) -> str:
+def describe(settings: Settings, records: list[dict[str, Any]], peak: float | None) -> str:
     # A step that overflowed has no update, and would flatter the time.
     timed = [record for record in records[UNTIMED_STEPS:] if not record["skipped"]]
     if not timed:
@@ -103,10 +109,11 @@ def describe(heat: Heat, records: list[dict[str, Any]], peak: float | None) -> s
         statistics.median(record[key] / record["seconds"] for record in timed)
         for key in ("tokens", "flops")
     )
+    workload = settings.workload
     share = f"MFU {flops / peak:.1%}" if peak else "no known peak"
     return (
         f"{tokens:.0f} tokens/s, {flops / 1e12:.3g} TFLOP/s, {share}\n"
-        f"{heat.workload.title}, {heat.batch} x {heat.workload.max_length}, {heat.precision}; "
+        f"{workload.title}, {settings.batch} x {workload.max_length}, {settings.precision}; "
         f"the median of {len(timed)} steps, to a loss of {timed[-1]['loss']:.2f}"
     )
 
@@ -119,9 +126,9 @@ def main() -> None:
     folder = arguments.output.resolve()
     try:
         folder.mkdir(parents=True)
-        heat = fit(arguments.program, as_toy(workload) if arguments.toy else workload, folder)
-        records, profile = train(arguments.program, heat, steps, deadline)
-        print(describe(heat, records, profile["peak_flops"]))
+        settings = fit(arguments.program, as_toy(workload) if arguments.toy else workload, folder)
+        records, profile = train(arguments.program, settings, steps, deadline)
+        print(describe(settings, records, profile["peak_flops"]))
     except (RuntimeError, OSError) as error:
         cause = str(error).rpartition("error: ")[2]
         sys.exit(f"error: {' '.join(cause.split())}")

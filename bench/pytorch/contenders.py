@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pytorch.settings import Heat, Style, Turn
+from pytorch.settings import Measurement, Mode, Settings
 
 FORKS = multiprocessing.get_context("forkserver")
 
 
 def import_once(with_transformers: bool) -> None:
-    """Makes all rivals forks of one process that has done the slow imports.
+    """Makes all baselines forks of one process that has done the slow imports.
 
     Not for a GPU: if an import touched it, no fork could use it.
     """
@@ -34,14 +34,14 @@ def serve(*arguments: Any) -> None:  # noqa: ANN401
     steps.serve(*arguments)
 
 
-class Rival:
-    def __init__(self, heat: Heat, style: Style, patience: float) -> None:
+class Baseline:
+    def __init__(self, settings: Settings, mode: Mode, patience: float) -> None:
         self.patience = patience
         self.pipes, self.processes = [], []
-        ranks = min(heat.cores, heat.batch) if style.ddp else 1
+        ranks = min(settings.cores, settings.batch) if mode.ddp else 1
         for rank in range(ranks):
             ours, theirs = FORKS.Pipe()
-            process = FORKS.Process(target=serve, args=(theirs, heat, style, rank, ranks))
+            process = FORKS.Process(target=serve, args=(theirs, settings, mode, rank, ranks))
             process.start()
             theirs.close()
             self.pipes.append(ours)
@@ -66,11 +66,15 @@ class Rival:
                 raise answers[-1]
         return answers
 
-    def take_turn(self, steps: int) -> Turn:
-        self.ask("take_turn", steps)
-        turns = self.answers()
-        loss = sum(turn.loss for turn in turns) / len(turns)
-        return Turn(turns[0].seconds, loss, sum(turn.peak_bytes for turn in turns))
+    def measure(self, steps: int) -> Measurement:
+        self.ask("measure", steps)
+        measurements = self.answers()
+        loss = sum(measurement.loss for measurement in measurements) / len(measurements)
+        return Measurement(
+            measurements[0].seconds,
+            loss,
+            sum(measurement.peak_bytes for measurement in measurements),
+        )
 
     def gemm_rate(self) -> float:
         self.ask("gemm_rate")
@@ -83,15 +87,17 @@ class Rival:
 
 
 class Lockstep:
-    """An ordinary `lockstep train`, which is suspended while the others have their turns."""
+    """An ordinary `lockstep train`, which is suspended while the others are measured."""
 
-    def __init__(self, program: Path, heat: Heat, arguments: list[str], patience: float) -> None:
-        self.on_gpu, self.patience = heat.device == "cuda", patience
-        self.run, self.log = heat.folder / "run", heat.folder / "lockstep.log"
+    def __init__(
+        self, program: Path, settings: Settings, arguments: list[str], patience: float
+    ) -> None:
+        self.on_gpu, self.patience = settings.device == "cuda", patience
+        self.run, self.log = settings.folder / "run", settings.folder / "lockstep.log"
         self.records: list[dict[str, Any]] = []
         self.taken = 0
         self.suspended_at = 0.0
-        self.peak_bytes = heat.planned_bytes  # on the CPU it is measured
+        self.peak_bytes = settings.planned_bytes  # on the CPU it is measured
         with self.log.open("w") as log:
             command = [str(program), "train", "--ranks", "1", *arguments]
             self.process = subprocess.Popen(
@@ -142,11 +148,11 @@ class Lockstep:
             record["seconds"] -= resumed_at - self.suspended_at
 
     def warm_up(self, steps: int) -> None:
-        """The first turn must follow at once, so that no pause falls in the profile."""
+        """The first measurement must follow at once, so that no pause falls in the profile."""
         self.wait_for_step(steps)
         self.taken = steps
 
-    def take_turn(self, steps: int) -> Turn:
+    def measure(self, steps: int) -> Measurement:
         first, self.taken = self.taken, self.taken + steps
         if self.suspended_at:
             self.resume(self.taken)
@@ -155,7 +161,7 @@ class Lockstep:
         records = self.records[first : self.taken]
         # A step that overflowed has no update, and would flatter the time.
         seconds = [math.nan if each["skipped"] else each["seconds"] for each in records]
-        return Turn(seconds, records[-1]["loss"], self.peak_bytes)
+        return Measurement(seconds, records[-1]["loss"], self.peak_bytes)
 
     def profile(self) -> dict[str, Any]:
         """Lets it run on until the profile is written, if that has not happened yet."""

@@ -1,4 +1,4 @@
-"""GPT-2 in PyTorch alone, with a padded vocabulary: on a GPU, a stronger rival."""
+"""GPT-2 in PyTorch alone, with a padded vocabulary: on a GPU, a stronger baseline."""
 
 from collections.abc import Sequence
 

@@ -8,7 +8,7 @@ from recipes.workloads import Workload
 
 
 @dataclass
-class Heat:
+class Settings:
     workload: Workload
     device: str
     precision: str
@@ -28,7 +28,7 @@ class Heat:
 
 
 @dataclass(frozen=True)
-class Style:
+class Mode:
     """A way to run PyTorch."""
 
     compiled: bool = False
@@ -36,17 +36,17 @@ class Style:
     ddp: bool = False  # a process on each core
 
 
-STYLES = {
-    "eager": Style(),
-    "compiled": Style(compiled=True),
-    "ddp": Style(ddp=True),
-    "plain": Style(plain=True),
-    "plain-compiled": Style(plain=True, compiled=True),
+MODES = {
+    "eager": Mode(),
+    "compiled": Mode(compiled=True),
+    "ddp": Mode(ddp=True),
+    "plain": Mode(plain=True),
+    "plain-compiled": Mode(plain=True, compiled=True),
 }
 
 
 @dataclass
-class Turn:
+class Measurement:
     seconds: list[float]  # of each step; NaN for one that does not count
     loss: float  # the last
     peak_bytes: int  # so far

@@ -12,7 +12,7 @@ import torch._functorch.config
 from recipes import runs, workloads
 
 from pytorch.plain_gpt2 import PlainGpt2
-from pytorch.settings import Heat, Style, Turn
+from pytorch.settings import Measurement, Mode, Settings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -53,31 +53,31 @@ class Trainer:
         return loss.detach()
 
 
-def make_objective(heat: Heat, style: Style) -> torch.nn.Module:
+def make_objective(settings: Settings, mode: Mode) -> torch.nn.Module:
     torch.manual_seed(0)
-    if style.plain or heat.model is None:
-        return PlainGpt2(**{key: heat.workload.config[key] for key in workloads.GPT2})
+    if mode.plain or settings.model is None:
+        return PlainGpt2(**{key: settings.workload.config[key] for key in workloads.GPT2})
     from pytorch import models  # it needs transformers
 
-    objective = models.load(heat.workload.task, heat.model, heat.dropout)
-    if heat.workload.lora:
-        models.add_lora(objective, DTYPES[heat.precision], **heat.workload.lora)
-    if heat.device == "cuda":
+    objective = models.load(settings.workload.task, settings.model, settings.dropout)
+    if settings.workload.lora:
+        models.add_lora(objective, DTYPES[settings.precision], **settings.workload.lora)
+    if settings.device == "cuda":
         objective.multiple = 8  # for the tensor cores
     return objective
 
 
 class Worker:
-    """One process of a rival. It leaves the device alone until it warms up."""
+    """One process of a baseline. It leaves the device alone until it warms up."""
 
-    def __init__(self, heat: Heat, style: Style, rank: int, ranks: int) -> None:
-        self.heat, self.style, self.rank, self.ranks = heat, style, rank, ranks
-        self.device, self.dtype = heat.device, DTYPES[heat.precision]
-        torch.set_num_threads(max(heat.cores // ranks, 1) if self.device == "cpu" else 1)
-        self.objective = make_objective(heat, style)
+    def __init__(self, settings: Settings, mode: Mode, rank: int, ranks: int) -> None:
+        self.settings, self.mode, self.rank, self.ranks = settings, mode, rank, ranks
+        self.device, self.dtype = settings.device, DTYPES[settings.precision]
+        torch.set_num_threads(max(settings.cores // ranks, 1) if self.device == "cpu" else 1)
+        self.objective = make_objective(settings, mode)
         self.batches = []
-        is_ragged = heat.is_ragged()
-        for examples in heat.batches():
+        is_ragged = settings.is_ragged()
+        for examples in settings.batches():
             shares = [self.objective.collate(examples[each::ranks]) for each in range(ranks)]
             targets = [self.objective.targets(share) for share in shares]
             if not is_ragged:
@@ -87,31 +87,31 @@ class Worker:
     def make_trainer(self) -> Trainer:
         objective = self.objective.to(self.device).train()
         if self.ranks > 1:
-            store = f"file://{self.heat.folder / 'rendezvous'}"
+            store = f"file://{self.settings.folder / 'rendezvous'}"
             torch.distributed.init_process_group(
                 "gloo", store, rank=self.rank, world_size=self.ranks
             )
             objective = torch.nn.parallel.DistributedDataParallel(
                 objective, gradient_as_bucket_view=True
             )
-        if self.style.compiled:
+        if self.mode.compiled:
             # So that no activations are held while the backward pass compiles.
             if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
                 torch._functorch.config.force_non_lazy_backward_lowering = True
             objective = torch.compile(objective)
-        return Trainer(objective, self.device, self.heat.precision, lr=runs.LEARNING_RATE)
+        return Trainer(objective, self.device, self.settings.precision, lr=runs.LEARNING_RATE)
 
     def warm_up(self, steps: int) -> None:
         self.trainer = self.make_trainer()
         for batch, _ in self.batches:
             batch.update({name: value.to(self.device) for name, value in batch.items()})
-        if self.style.compiled:
+        if self.mode.compiled:
             self.mark_lengths(self.batches[0][0])
-        # Rivals that compile side by side may find the GPU full for a moment.
+        # Baselines that compile side by side may find the GPU full for a moment.
         for _ in range(steps):
             for attempts_left in reversed(range(30)):
                 try:
-                    self.take_turn(1)
+                    self.measure(1)
                     break
                 except torch.OutOfMemoryError:
                     if attempts_left == 0:
@@ -140,7 +140,7 @@ class Worker:
         event.record()
         return event
 
-    def take_turn(self, steps: int) -> Turn:
+    def measure(self, steps: int) -> Measurement:
         marks = [self.mark()]
         for batch, weight in self.batches[:steps]:
             loss = self.trainer.step(batch, weight)
@@ -149,11 +149,11 @@ class Worker:
         pairs = itertools.pairwise(marks)
         if self.device == "cpu":
             resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            return Turn([end - begin for begin, end in pairs], loss.item(), resident)
+            return Measurement([end - begin for begin, end in pairs], loss.item(), resident)
         torch.cuda.synchronize()
         seconds = [begin.elapsed_time(end) / 1e3 for begin, end in pairs]
         self.rest()
-        return Turn(seconds, loss.item(), torch.cuda.max_memory_allocated())
+        return Measurement(seconds, loss.item(), torch.cuda.max_memory_allocated())
 
     def gemm_rate(self) -> float:
         """The FLOP/s of the fastest of some large products."""
@@ -167,10 +167,10 @@ class Worker:
         return 2 * rows * width * width / min(seconds)
 
 
-def serve(pipe: Connection, heat: Heat, style: Style, rank: int, ranks: int) -> None:
+def serve(pipe: Connection, settings: Settings, mode: Mode, rank: int, ranks: int) -> None:
     """Answers each (method, arguments) from the pipe. A failure is the last answer."""
     try:
-        worker = Worker(heat, style, rank, ranks)
+        worker = Worker(settings, mode, rank, ranks)
         while True:
             method, arguments = pipe.recv()
             pipe.send(getattr(worker, method)(*arguments))

@@ -165,7 +165,7 @@ pytorch() {
   need_python 10 torch
   # All three hold their memory at once.
   local batch=$((memory_gib >= 70 ? 32 : memory_gib >= 30 ? 8 : 2))
-  # A compilation that takes too long is given up while there is time for the eager rival.
+  # A compilation that takes too long is given up while there is time for the eager baseline.
   quoting '^(A toy for )?GPT-2|tokens/s|^Lockstep  |^plain' python3 "$root/bench/gpt2_vs_pytorch.py" $toy \
     --program "$lockstep" --device cuda --precision "$precision" --batch $batch --length 1024 \
     --output "$name" --patience $((seconds > 60 ? seconds - 30 : seconds / 2 + 1))
