@@ -20,8 +20,8 @@ MPI_ENVIRONMENT = {
 }
 
 
-def mpirun(ranks):
-    return ["mpirun", "-n", str(ranks), "--oversubscribe", "--bind-to", "none"]
+def mpirun(ranks, *options):
+    return ["mpirun", "-n", str(ranks), "--bind-to", "none", *options]
 
 
 def tiny_deck():
@@ -72,7 +72,8 @@ class Program:
 
     def __call__(self, *arguments, ranks=None, expect=0, env=None, stdin=None, timeout=600):
         """Runs it, under mpirun if `ranks` is given. `expect` is the exit code; None for any."""
-        command = [*(mpirun(ranks) if ranks else []), str(self.path), *map(str, arguments)]
+        launcher = mpirun(ranks, "--oversubscribe") if ranks else []
+        command = [*launcher, str(self.path), *map(str, arguments)]
         result = subprocess.run(
             command,
             cwd=self.folder,

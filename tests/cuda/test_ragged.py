@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-import reference
+import shard_files
 from check import differences
 from families.gpt2 import Gpt2
 from family import all_families
@@ -40,7 +40,7 @@ def write_dialogues(path, count):
         reply = min(round(np.interp(draw.random(), SHARES, REPLIES)), length - 2)
         tokens = [draw.randrange(5, 80) for _ in range(length)]
         examples.append({"tokens": tokens, "labels": [-100] * (length - reply) + tokens[-reply:]})
-    reference.write_shard(path, examples)
+    shard_files.write_shard(path, examples)
 
 
 CONFIGS = {

@@ -6,6 +6,7 @@ import json
 import h5py
 import numpy as np
 import pytest
+from shard_files import write_columns
 from tokenizer.awkward_text import END, LINES, scrambled_lines, train_tokenizer
 
 DECK = """
@@ -31,13 +32,6 @@ def prepare(lockstep):
         return json.loads(lockstep("prepare", "deck.yaml", *overrides, ranks=ranks).stdout)
 
     return run
-
-
-def write_shard(path, columns, attributes=None, **options):
-    with h5py.File(path, "w") as shard:
-        shard.attrs.update(attributes or {})
-        for name, values in columns.items():
-            shard.create_dataset(name, data=values, **options)
 
 
 def rows_in(folder):
@@ -91,25 +85,25 @@ def test_every_way_to_store_rows_reads_the_same(prepare, folder):
         (folder / kind).mkdir()
     for i, (dtype, options) in enumerate(ways):
         plain = {"tokens": tokens, "offsets": offsets, "labels": labels}
-        write_shard(f"plain/{i:02}.h5", plain)
+        write_columns(f"plain/{i:02}.h5", plain)
         varied = {**plain, "tokens": tokens.astype(dtype), "labels": labels.astype("i1")}
-        write_shard(f"varied/{i:02}.h5", varied, **options)
+        write_columns(f"varied/{i:02}.h5", varied, **options)
 
     found = prepare("data.train=varied", ranks=2)
     assert found == prepare("data.train=plain")
     targets = sum((row[1:] != -100).sum() for row in np.split(labels, offsets[1:-1]))
     assert (found["tokens"], found["targets"]) == (len(ways) * len(tokens), len(ways) * targets)
     tokens[-1] += 1
-    write_shard("plain/00.h5", plain)
+    write_columns("plain/00.h5", plain)
     assert prepare("data.train=plain")["digest"] != found["digest"]
 
 
 def holding(attributes=None, **columns):
-    return lambda path: write_shard(path, GOOD | columns, attributes)
+    return lambda path: write_columns(path, GOOD | columns, attributes)
 
 
 def truncated(path):
-    write_shard(path, GOOD)
+    write_columns(path, GOOD)
     path.write_bytes(path.read_bytes()[:-9])
 
 
@@ -120,7 +114,7 @@ def half_written(path):
 
 
 def damaged_chunk(path):
-    write_shard(path, GOOD, compression="gzip")
+    write_columns(path, GOOD, compression="gzip")
     with h5py.File(path, "r+") as shard:
         shard["tokens"].id.write_direct_chunk((0,), b"not gzip")
 
@@ -132,7 +126,7 @@ FAULTS = {
     "b.h5: not a readable HDF5 file": lambda path: path.write_text("text"),
     "b.h5: tokens: only 2 of its 3 chunks were written": half_written,
     "b.h5: tokens[0:6]: the data is damaged": damaged_chunk,
-    "b.h5: offsets: the dataset is missing": lambda path: write_shard(path, {"tokens": [1]}),
+    "b.h5: offsets: the dataset is missing": lambda path: write_columns(path, {"tokens": [1]}),
     "b.h5: offsets: the shard is empty": holding(offsets=[0]),
     "b.h5: tokens: expected integers": holding(tokens=np.ones(6)),
     "b.h5: tokens: has 2 dimensions": holding(tokens=[[1, 2, 3], [4, 5, 6]]),
@@ -164,7 +158,7 @@ FAULTS = {
 @pytest.mark.parametrize("message", FAULTS)
 def test_bad_data_ends_all_ranks_with_one_message(lockstep, folder, message):
     """The second rank is the one that reads b.h5."""
-    write_shard("a.h5", GOOD | {"labels": [-100] * 6})
+    write_columns("a.h5", GOOD | {"labels": [-100] * 6})
     FAULTS[message](folder / "b.h5")
     settings = ["data.train=[a.h5, b.h5]", "model.tokenizer=bytes"]
     no_grace = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}  # or mpirun lingers for seconds

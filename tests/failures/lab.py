@@ -6,15 +6,18 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
-
 REPOSITORY = Path(__file__).resolve().parents[2]
+sys.path.append(str(REPOSITORY / "tests"))  # for the scripts that run without pytest
+
+from harness import mpirun  # noqa: E402
+from shard_files import write_rows  # noqa: E402
 
 TIMEOUT = 4  # parallel.timeout where a test waits for it; a busy machine must not reach it
 PATIENCE = 150  # for anything that should not take long
@@ -58,19 +61,9 @@ def wait_for(
         time.sleep(pause)
 
 
-def write_shard(path: Path, rows: Sequence[Sequence[int]]) -> None:
-    with h5py.File(path, "w") as shard:
-        shard["tokens"] = [token for row in rows for token in row]
-        shard["offsets"] = [sum(map(len, rows[:end])) for end in range(len(rows) + 1)]
-
-
 def random_rows(count: int, seed: int = 0) -> list[list[int]]:
     dice = random.Random(seed)
     return [[dice.randrange(64) for _ in range(dice.randint(4, 16))] for _ in range(count)]
-
-
-def mpirun(ranks: int, *options: Word) -> list[Word]:
-    return ["mpirun", "-n", ranks, "--bind-to", "none", *options]
 
 
 @dataclass
@@ -187,8 +180,8 @@ class Lab:
         self.run = folder / "run"
         self.deck = folder / "deck.yaml"
         self.deck.write_text(DECK.format(folder=folder))
-        write_shard(folder / "train.h5", random_rows(11))
-        write_shard(folder / "valid.h5", random_rows(7, seed=1))
+        write_rows(folder / "train.h5", random_rows(11))
+        write_rows(folder / "valid.h5", random_rows(7, seed=1))
         self.jobs: list[Job] = []
 
     def __enter__(self) -> "Lab":

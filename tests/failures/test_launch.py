@@ -10,7 +10,8 @@ import subprocess
 
 import pytest
 from harness import TINY
-from lab import HASTE, Fault, mpirun, random_rows, write_shard
+from lab import HASTE, Fault, mpirun, random_rows
+from shard_files import write_rows
 
 
 def contents(folder):
@@ -158,7 +159,7 @@ def test_output_folder_is_too_small(lab):
 @pytest.mark.parametrize("examples", [1, 2, 13])
 def test_data_ends_unevenly(lab, examples):
     for name in ("train.h5", "valid.h5"):
-        write_shard(lab.folder / name, random_rows(examples))
+        write_rows(lab.folder / name, random_rows(examples))
     lab.train(mpirun(3), "train.steps=null", "train.epochs=2").ends_with(0)
     assert len(lab.records()) == 2 * -(-examples // 4)
     assert {record["examples"] for record in lab.records("eval")} == {examples}
@@ -166,8 +167,8 @@ def test_data_ends_unevenly(lab, examples):
 
 def test_ranks_see_opposite_trends_and_decide_alike(lab):
     learnt, contrary = [1, 2] * 8, [1, 3] * 8
-    write_shard(lab.folder / "train.h5", [learnt] * 4)
-    write_shard(lab.folder / "valid.h5", [learnt, contrary])
+    write_rows(lab.folder / "train.h5", [learnt] * 4)
+    write_rows(lab.folder / "valid.h5", [learnt, contrary])
     deck = ["train.steps=60", "train.keep_best=true", "train.patience=2", "precision=fp32"]
     lab.train(mpirun(2), *deck).ends_with(0)
     lab.train([], *deck, "output=alone").ends_with(0)

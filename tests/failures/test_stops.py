@@ -6,7 +6,8 @@ import signal
 import time
 
 import pytest
-from lab import HASTE, Fault, mpirun, random_rows, send, wait_for, write_shard
+from lab import HASTE, Fault, mpirun, random_rows, send, wait_for
+from shard_files import write_rows
 from soak import soak
 
 
@@ -116,7 +117,7 @@ def test_every_checkpoint_loads_though_one_rank_is_slow_to_save(lab):
 
 
 def test_request_interrupts_an_evaluation(lab):
-    write_shard(lab.folder / "valid.h5", random_rows(12))
+    write_rows(lab.folder / "valid.h5", random_rows(12))
     request = Fault("signal", 1, "evaluation", 4, signal.SIGUSR1.value)
     job = lab.train(mpirun(2, *HASTE), fault=request).ends_with(75)
     assert "after step 4" in job.output and "step 4: validation loss" not in job.output

@@ -8,6 +8,7 @@ import importlib
 from pathlib import Path
 
 import reference
+import shard_files
 import torch
 from reference import NO_LABEL, padded
 
@@ -60,7 +61,7 @@ class Family:
         return [{"tokens": tokenizer(text)["input_ids"]} for text in paragraphs]
 
     def write_shard(self, path, examples):
-        reference.write_shard(path, examples)
+        shard_files.write_shard(path, examples)
 
     def inputs(self, examples):
         inputs = {

@@ -1,6 +1,7 @@
 """Makes the folder `long`: a small Llama with heads of 64, long rows, and PyTorch's figures.
 
 Its deck is `tiny`'s. check_overflow.py relies on the rare token and on the tiny epsilon.
+Run it with PYTHONPATH=tests.
 """
 
 import json

@@ -1,9 +1,13 @@
-"""Makes the folder `tiny`: a small GPT-2, its data, and PyTorch's figures for deck.yaml."""
+"""Makes the folder `tiny`: a small GPT-2, its data, and PyTorch's figures for deck.yaml.
+
+Run it with PYTHONPATH=tests.
+"""
 
 import json
 from pathlib import Path
 
 import reference
+import shard_files
 import torch
 import transformers
 from families.gpt2 import Gpt2
@@ -19,8 +23,8 @@ def make_fixture(folder, family, model, train, valid):
     """Writes the model and the shards, and gives PyTorch's figures for them."""
     model.half().save_pretrained(folder / "model")
     (folder / "model" / "generation_config.json").unlink()
-    reference.write_shard(folder / "train.h5", train)
-    reference.write_shard(folder / "valid.h5", valid)
+    shard_files.write_shard(folder / "train.h5", train)
+    shard_files.write_shard(folder / "valid.h5", valid)
 
     model, _ = family.load(folder / "model")
     return {

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 
-import h5py
 import numpy as np
 import torch
 import transformers
@@ -27,15 +26,6 @@ def random_examples(seed, lengths, vocabulary, labelled=False, typed=False):
             example["type_ids"] = generator.integers(0, 3, length)
         examples.append(example)
     return examples
-
-
-def write_shard(path, examples):
-    with h5py.File(path, "w") as shard:
-        for key in examples[0]:
-            values = np.concatenate([example[key] for example in examples]).astype(np.int32)
-            shard.create_dataset(key, data=values, track_times=False)
-        offsets = np.cumsum([0] + [len(example["tokens"]) for example in examples])
-        shard.create_dataset("offsets", data=offsets, track_times=False)
 
 
 def padded(rows, filler):

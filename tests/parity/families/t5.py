@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import reference
+import shard_files
 import torch
 import transformers
 from family import Family
@@ -86,7 +87,7 @@ class T5(Family):
 
     def write_shard(self, path, examples):
         rows = [{"tokens": passage} for example in examples for passage in example["passages"]]
-        reference.write_shard(path, rows)
+        shard_files.write_shard(path, rows)
         with h5py.File(path, "a") as shard:
             shard["groups"] = np.cumsum([0] + [len(each["passages"]) for each in examples])
             shard["targets"] = np.concatenate([each["answer"] for each in examples])
