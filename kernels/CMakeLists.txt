@@ -1,4 +1,4 @@
-lockstep_library(kernels SOURCES cost.cpp PUBLIC lockstep_core)
+lockstep_library(kernels SOURCES cost.cpp operands.cpp PUBLIC lockstep_core)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)

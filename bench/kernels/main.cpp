@@ -115,7 +115,7 @@ class Runner {
   void time(const Workload& workload, benchmark::State& state) {
     if (current_ != &workload) {
       current_ = &workload;
-      kernel_ = workload.make(operands_.emplace(device_));
+      kernel_ = workload.make(operands_.emplace(device_, "a benchmark"));
       operands_->run(kernel_);  // warms up
       device_.synchronize();
     }

@@ -3,60 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/random.h"
-
 namespace lockstep::bench {
 
 using namespace kernels;
 
-Tensor Operands::allocate(DType dtype, int64_t rows, int64_t cols) {
-  buffers_.push_back(device_.allocate(rows * cols * size_of(dtype), "a benchmark"));
-  return {buffers_.back().get(), dtype, rows, cols};
-}
-
-void Operands::run(const Kernel& kernel) {
-  device_.prepare(kernel);
-  device_.run(kernel);
-}
-
-Tensor Operands::zeros(DType dtype, int64_t rows, int64_t cols) {
-  const Tensor tensor = allocate(dtype, rows, cols);
-  run(Zero{tensor});
-  return tensor;
-}
-
-Tensor Operands::random(DType dtype, int64_t rows, int64_t cols) {
-  const Tensor tensor = allocate(dtype, rows, cols);
-  const int64_t period = std::min<int64_t>(tensor.count(), 1 << 18);
-  std::vector<float> values(period), pattern(period);
-  for (int64_t i = 0; i < period; ++i) values[i] = 2 * to_unit(draw(buffers_.size(), i)) - 1;
-  narrow(values.data(), pattern.data(), dtype, period);
-  for (int64_t first = 0; first < tensor.count(); first += period) {
-    const int64_t count = std::min(period, tensor.count() - first);
-    device_.upload(pattern.data(), {tensor.at(0, first), dtype, 1, count});
-  }
-  return tensor;
-}
-
-Tensor Operands::column(const std::vector<int32_t>& values) {
-  const Tensor tensor = allocate(DType::i32, std::ssize(values), 1);
-  device_.upload(values.data(), tensor);
-  return tensor;
-}
-
 namespace {
 
 using Workloads = std::vector<Workload>;
-
-std::vector<int32_t> random_ids(int64_t count, int64_t end) {
-  std::vector<int32_t> ids(count);
-  for (int64_t i = 0; i < count; ++i) ids[i] = draw(0, i) % end;
-  return ids;
-}
-
-DropoutMask mask(Operands& o, const Sizes& s) {
-  return {s.dropout, 1, o.column(random_ids(s.tokens(), INT32_MAX))};
-}
 
 // A layer's three products. Its weights are stored [inputs, outputs], or the other way round.
 void add_linear(Workloads& list, const Sizes& s, const std::string& name, int64_t calls,
@@ -97,7 +50,7 @@ AttentionBackward attention(Operands& o, const Sizes& s) {
                           .head_size = s.head_size,
                           .scale = 1 / std::sqrt(static_cast<float>(s.head_size)),
                           .causal = true,
-                          .mask = mask(o, s),
+                          .mask = o.mask(s.dropout, s.tokens()),
                           .out = o.zeros(s.dtype, s.tokens(), s.width),
                           .log_sum_exp = o.zeros(DType::f32, s.tokens(), s.width / s.head_size)};
   o.run(forward);
@@ -130,20 +83,29 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
 
   add("embedding", 1, [=](Operands& o) {
     const auto lookup = [&](int64_t entries) {
-      return Lookup{o.random(s.dtype, entries, s.width), o.column(random_ids(s.tokens(), entries))};
+      return Lookup{o.random(s.dtype, entries, s.width),
+                    o.column(o.draw_integers(s.tokens(), 0, entries))};
     };
     return Embedding{{lookup(s.vocabulary), lookup(s.length)}, rows(o)};
   });
   add("embedding_backward", 2, [=](Operands& o) {
-    std::vector<int32_t> ids = random_ids(s.tokens(), s.vocabulary), order(s.tokens());
+    std::vector<int32_t> ids = o.draw_integers(s.tokens(), 0, s.vocabulary), order(s.tokens());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return ids[a] < ids[b]; });
     return EmbeddingBackward{rows(o), o.column(ids), o.column(order),
                              o.zeros(DType::f32, s.vocabulary, s.width), true};
   });
   add("residual_norm", norms, [=](Operands& o) {
-    return Norm{rows(o), rows(o), mask(o, s), row(o, s.dtype), row(o, s.dtype),
-                1e-5f,   true,    rows(o),    rows(o),         moments(o)};
+    return Norm{rows(o),
+                rows(o),
+                o.mask(s.dropout, s.tokens()),
+                row(o, s.dtype),
+                row(o, s.dtype),
+                1e-5f,
+                true,
+                rows(o),
+                rows(o),
+                moments(o)};
   });
   add("residual_norm_backward", norms, [=](Operands& o) {
     return NormBackward{.grad_out = rows(o),
@@ -151,7 +113,7 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
                         .sum = rows(o),
                         .moments = moments(o),
                         .weight = row(o, s.dtype),
-                        .mask = mask(o, s),
+                        .mask = o.mask(s.dropout, s.tokens()),
                         .grad_residual = rows(o),
                         .grad_x = s.dropout > 0 ? rows(o) : Tensor{},
                         .grad_weight = {row(o, DType::f32)},
@@ -175,7 +137,7 @@ void add_row_kernels(Workloads& list, const Sizes& s) {
   });
   list.push_back({"cross_entropy", ceil_div(s.tokens(), s.head_rows), [=](Operands& o) {
                     return CrossEntropy{o.random(s.dtype, s.head_rows, s.padded_vocabulary()),
-                                        o.column(random_ids(s.head_rows, s.vocabulary)),
+                                        o.column(o.draw_integers(s.head_rows, 0, s.vocabulary)),
                                         s.vocabulary, o.zeros(DType::f32, s.head_rows, 1),
                                         o.random(DType::f32, 1, 1)};
                   }});

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/device.h"
+#include "kernels/operands.h"
 
 namespace lockstep::bench {
 
@@ -28,27 +28,10 @@ struct Sizes {
   }
 };
 
-// Owns a workload's tensors.
-class Operands {
- public:
-  explicit Operands(Device& device) : device_(device) {}
-
-  Tensor zeros(DType dtype, int64_t rows, int64_t cols);
-  // Chips run faster on zeros, so inputs are random.
-  Tensor random(DType dtype, int64_t rows, int64_t cols);
-  Tensor column(const std::vector<int32_t>& values);
-  void run(const kernels::Kernel& kernel);
-
- private:
-  Tensor allocate(DType dtype, int64_t rows, int64_t cols);
-
-  Device& device_;
-  std::vector<Buffer> buffers_;
-};
-
 struct Workload {
   std::string name;
   int64_t calls_per_step = 0;  // of GPT-2
+  // Chips run faster on zeros, so inputs are random.
   std::function<kernels::Kernel(Operands&)> make;
 };
 

@@ -14,6 +14,7 @@
 #include "job/providers.h"
 #include "job/run_folder.h"
 #include "job/threads.h"
+#include "kernels/operands.h"
 
 namespace lockstep::cli {
 namespace {
@@ -33,48 +34,23 @@ void show_each(World& world, std::string_view topic, const std::string& own) {
   show(world, topic, by_value.size() == 1 ? own : name_values(by_value));
 }
 
-// A small matrix on the device.
-class Matrix {
- public:
-  Matrix(Device& device, DType dtype, int64_t height, int64_t width)
-      : device_(device),
-        buffer_(device.allocate(height * width * size_of(dtype), "a kernel check")),
-        tensor{buffer_.get(), dtype, height, width} {}
+Tensor matrix_of(Operands& operands, DType dtype, int64_t cols, const Formula& formula) {
+  std::vector<double> values(rows * cols);
+  for (int64_t i = 0; i < rows * cols; ++i) values[i] = formula(i / cols, i % cols);
+  const Tensor tensor = operands.allocate(dtype, rows, cols);
+  operands.write(tensor, values);
+  return tensor;
+}
 
-  const Tensor& fill(const Formula& formula) {
-    std::vector<float> values(tensor.count());
-    for (int64_t i = 0; i < tensor.count(); ++i)
-      values[i] = formula(i / tensor.cols, i % tensor.cols);
-    std::vector<std::byte> bytes(tensor.bytes());
-    narrow(values.data(), bytes.data(), tensor.dtype, tensor.count());
-    device_.upload(bytes.data(), tensor);
-    return tensor;
+void require_answer(const Operands& operands, std::string_view kernel, const Tensor& out,
+                    const Formula& formula) {
+  const std::vector<double> values = operands.read(out);
+  for (int64_t i = 0; i < out.count(); ++i) {
+    const auto got = static_cast<float>(values[i]);
+    const float expected = formula(i / out.cols, i % out.cols);
+    if (std::abs(got - expected) <= 0.01F * std::abs(expected)) continue;
+    throw RunError("{} in {} gave {} where {} is right", kernel, name_of(out.dtype), got, expected);
   }
-
-  void require(std::string_view kernel, const Formula& formula) {
-    std::vector<std::byte> bytes(tensor.bytes());
-    device_.download(tensor, bytes.data());
-    std::vector<float> values(tensor.count());
-    widen(bytes.data(), tensor.dtype, values.data(), tensor.count());
-    for (int64_t i = 0; i < tensor.count(); ++i) {
-      const float expected = formula(i / tensor.cols, i % tensor.cols);
-      if (std::abs(values[i] - expected) <= 0.01F * std::abs(expected)) continue;
-      throw RunError("{} in {} gave {} where {} is right", kernel, name_of(tensor.dtype), values[i],
-                     expected);
-    }
-  }
-
- private:
-  Device& device_;
-  Buffer buffer_;
-
- public:
-  const Tensor tensor;
-};
-
-void run_once(Device& device, const kernels::Kernel& kernel) {
-  device.prepare(kernel);
-  device.run(kernel);
 }
 
 // The shapes of the kernels below, for the self-checks that training would begin with.
@@ -91,39 +67,36 @@ void add_shapes(std::vector<kernels::Kernel>& shapes, DType dtype) {
 // A matrix of small integers, times a permutation.
 void check_matmul(Device& device, DType dtype) {
   const auto entry = [](int64_t row, int64_t col) { return static_cast<float>(row + 2 * col); };
-  Matrix a(device, dtype, rows, rows);
-  Matrix b(device, dtype, rows, rows);
-  Matrix out(device, dtype, rows, rows);
-  run_once(
-      device,
-      kernels::Matmul{.a = a.fill(entry),
-                      .b = b.fill([](int64_t row, int64_t col) { return row == (col + 1) % rows; }),
-                      .out = out.tensor});
-  out.require("matmul", [&](int64_t row, int64_t col) { return entry(row, (col + 1) % rows); });
+  const auto permutation = [](int64_t row, int64_t col) { return row == (col + 1) % rows; };
+  Operands operands(device, "a kernel check");
+  const Tensor out = operands.allocate(dtype, rows, rows);
+  operands.run(kernels::Matmul{.a = matrix_of(operands, dtype, rows, entry),
+                               .b = matrix_of(operands, dtype, rows, permutation),
+                               .out = out});
+  require_answer(operands, "matmul", out,
+                 [&](int64_t row, int64_t col) { return entry(row, (col + 1) % rows); });
 }
 
 // With equal scores, causal attention gives the running mean of the values.
 void check_attention(Device& device, DType dtype, int64_t head_size) {
-  Matrix zeros(device, dtype, rows, head_size);
-  Matrix values(device, dtype, rows, head_size);
-  Matrix out(device, dtype, rows, head_size);
-  const Matrix sums(device, DType::f32, rows, 1);
-  const Matrix offsets(device, DType::i32, 2, 1);
-  const int32_t ends[] = {0, rows};
-  device.upload(ends, offsets.tensor);
-  run_once(device, kernels::Attention{
-                       .q = zeros.fill([](int64_t, int64_t) { return 0; }),
-                       .k = zeros.tensor,
-                       .v = values.fill([](int64_t row, int64_t col) { return 1 + 2 * row + col; }),
-                       .query_offsets = offsets.tensor,
-                       .key_offsets = offsets.tensor,
-                       .longest_query = rows,
-                       .longest_key = rows,
-                       .head_size = head_size,
-                       .causal = true,
-                       .out = out.tensor,
-                       .log_sum_exp = sums.tensor});
-  out.require("attention", [](int64_t row, int64_t col) { return 1 + row + col; });
+  const auto value = [](int64_t row, int64_t col) { return 1 + 2 * row + col; };
+  Operands operands(device, "a kernel check");
+  const Tensor zeros = operands.zeros(dtype, rows, head_size);
+  const Tensor offsets = operands.column({0, rows});
+  const Tensor out = operands.allocate(dtype, rows, head_size);
+  operands.run(kernels::Attention{.q = zeros,
+                                  .k = zeros,
+                                  .v = matrix_of(operands, dtype, head_size, value),
+                                  .query_offsets = offsets,
+                                  .key_offsets = offsets,
+                                  .longest_query = rows,
+                                  .longest_key = rows,
+                                  .head_size = head_size,
+                                  .causal = true,
+                                  .out = out,
+                                  .log_sum_exp = operands.allocate(DType::f32, rows, 1)});
+  require_answer(operands, "attention", out,
+                 [](int64_t row, int64_t col) { return 1 + row + col; });
 }
 
 void check_kernels(World& world, Device& device) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/device.h"
+#include "kernels/operands.h"
 #include "tests/kernels/mirror.h"
 
 namespace lockstep::testing {
@@ -19,11 +19,11 @@ struct Layout {
 // As opposed to the CPU and the simulator.
 bool is_real_gpu(const Device& device);
 
-// Makes tensors on a device, and checks kernels on them against the reference.
+// Makes tensors between guards of NaN, and checks kernels on them against the reference.
 class Rig {
  public:
-  explicit Rig(Device& device) : device_(device) {}
-  Device& device() { return device_; }
+  explicit Rig(Device& device) : operands_(device, "a test") {}
+  Device& device() { return operands_.device(); }
 
   // All NaN, which a kernel must not read.
   Tensor output(DType dtype, int64_t rows, int64_t cols, Layout layout = {});
@@ -33,7 +33,9 @@ class Rig {
   Tensor normal(DType dtype, int64_t rows, int64_t cols, double deviation = 1, Layout layout = {});
   Tensor number(double value);  // fp32
   Tensor column(const std::vector<int32_t>& values);
-  std::vector<int32_t> integers(int64_t count, int64_t first, int64_t end);
+  std::vector<int32_t> integers(int64_t count, int64_t first, int64_t end) {
+    return operands_.draw_integers(count, first, end);
+  }
   kernels::DropoutMask mask(float rate, int64_t rows);
   // A parameter's gradient: random if it is added to, and NaN if not.
   Tensor gradient(int64_t rows, int64_t cols, bool accumulate, Layout layout = {});
@@ -42,7 +44,7 @@ class Rig {
   }
 
   void set(const Tensor& tensor, int64_t row, int64_t col, double value);
-  std::vector<double> values(const Tensor& tensor);
+  std::vector<double> values(const Tensor& tensor) { return operands_.read(tensor); }
   double random_normal();
 
   // Sets an input to infinity or NaN. From then on an output may be either where the reference has
@@ -62,7 +64,6 @@ class Rig {
 
  private:
   struct Allocation {
-    Buffer buffer;
     Tensor whole;
     Tensor view;
   };
@@ -72,9 +73,8 @@ class Rig {
   Mirror mirror_of(const Snapshot& snapshot) const;
   bool agrees(double got, const Cell& expected, DType dtype) const;
 
-  Device& device_;
+  Operands operands_;
   std::vector<Allocation> allocations_;
-  uint64_t draws_ = 0;
   bool prepared_ = false;
   bool spoiled_ = false;
   bool spreads_ = false;

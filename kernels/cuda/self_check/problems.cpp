@@ -65,14 +65,13 @@ Check check_of(const ColumnSum& like) {
 }
 
 Check check_of(const Embedding& like) {
-  return {
-      like.out.dtype, "", [&](Trial& t) {
-        Embedding k{.out = t.output("out", like.out.dtype, rows, width)};
-        for (Lookup& lookup : k.lookups) {
-          lookup = {t.input(like.out.dtype, 5, width), t.integers(t.draw_integers(rows, -1, 5))};
-        }
-        return k;
-      }};
+  return {like.out.dtype, "", [&](Trial& t) {
+            Embedding k{.out = t.output("out", like.out.dtype, rows, width)};
+            for (Lookup& lookup : k.lookups) {
+              lookup = {t.input(like.out.dtype, 5, width), t.column(t.draw_integers(rows, -1, 5))};
+            }
+            return k;
+          }};
 }
 
 Check check_of(const EmbeddingBackward& like) {
@@ -82,7 +81,7 @@ Check check_of(const EmbeddingBackward& like) {
             std::iota(order.begin(), order.end(), 0);
             std::ranges::stable_sort(order, {}, [&](int32_t row) { return ids[row]; });
             return EmbeddingBackward{t.input(like.grad_out.dtype, std::ssize(ids), width),
-                                     t.integers(ids), t.integers(order),
+                                     t.column(ids), t.column(order),
                                      t.output("grad_table", f32, 3, width), true};
           }};
 }
@@ -91,7 +90,7 @@ Check check_of(const Dropout& like) {
   return {like.x.dtype, word_if(like.mask.active(), ", dropout"), [&](Trial& t) {
             const DType dtype = like.x.dtype;
             return Dropout{t.input(dtype, rows, width), t.input(dtype, rows, width),
-                           t.mask(like.mask, rows), t.output("out", dtype, rows, width)};
+                           t.mask_like(like.mask, rows), t.output("out", dtype, rows, width)};
           }};
 }
 
@@ -119,7 +118,7 @@ Check check_of(const Norm& like) {
             return Norm{
                 .x = t.input(like.x.dtype, 3, cols, 0, 2),
                 .residual = like.residual ? t.input(like.residual.dtype, 3, cols) : Tensor{},
-                .mask = t.mask(like.mask, 3),
+                .mask = t.mask_like(like.mask, 3),
                 .weight = t.input(dtype, 1, cols),
                 .bias = like.bias ? t.input(dtype, 1, cols) : Tensor{},
                 .epsilon = 1e-2f,
@@ -145,7 +144,7 @@ Check check_of(const NormBackward& like) {
                 .moments = t.input(f32, rows, 2, 0.5f, 1),
                 .weight = t.input(dtype, 1, cols, 0, 2),
                 .centred = like.centred,
-                .mask = t.mask(like.mask, rows),
+                .mask = t.mask_like(like.mask, rows),
                 .grad_residual = t.output("grad_residual", dtype, rows, cols),
                 .grad_x = like.mask.active() ? t.output("grad_x", dtype, rows, cols) : Tensor{},
                 .grad_weight = gradient_like(t, "grad_weight", like.grad_weight, cols),
@@ -164,7 +163,8 @@ Check check_of(const Activation& like) {
   return {like.x.dtype, activation_variant(like), [&](Trial& t) {
             const int64_t cols = like.gated() ? 2 * width : width;
             return Activation{like.function, t.input(like.x.dtype, rows, cols, -4, 4),
-                              t.output("out", like.x.dtype, rows, width), t.mask(like.mask, rows)};
+                              t.output("out", like.x.dtype, rows, width),
+                              t.mask_like(like.mask, rows)};
           }};
 }
 
@@ -176,7 +176,7 @@ Check check_of(const ActivationBackward& like) {
                                       t.input(dtype, rows, cols, -4, 4),
                                       t.input(dtype, rows, width),
                                       t.output("grad_x", dtype, rows, cols),
-                                      t.mask(like.mask, rows),
+                                      t.mask_like(like.mask, rows),
                                       gradient_like(t, "grad_x_bias", like.grad_x_bias, cols)};
           }};
 }
@@ -226,17 +226,17 @@ Attention attention_inputs(Trial& t, const Attention& like) {
   return {.q = t.input(dtype, queries + padding, heads * size, -2, 2),
           .k = t.input(dtype, keys + padding, key_heads * size, -2, 2),
           .v = t.input(dtype, keys + padding, key_heads * size),
-          .query_offsets = t.integers({0, 6, 6, queries}),
-          .key_offsets = t.integers({0, 9, 9, keys}),
+          .query_offsets = t.column({0, 6, 6, queries}),
+          .key_offsets = t.column({0, 9, 9, keys}),
           .longest_query = queries,
           .longest_key = keys,
           .head_size = size,
           .scale = 1 / std::sqrt(static_cast<float>(size)),
           .causal = like.causal,
-          .prefix = like.prefix ? t.integers({0, 0, 70}) : Tensor{},
+          .prefix = like.prefix ? t.column({0, 0, 70}) : Tensor{},
           .bias = like.bias ? t.input(f32, like.bias.rows == 1 ? 1 : queries + padding, bias_cols)
                             : Tensor{},
-          .mask = t.mask(like.mask, queries + padding, like.mask.rate)};
+          .mask = t.mask_like(like.mask, queries + padding, like.mask.rate)};
 }
 
 std::string attention_variant(const Attention& like) {
@@ -287,7 +287,7 @@ Check check_of(const CrossEntropy& like) {
             const auto classes = static_cast<int32_t>(like.classes);
             return CrossEntropy{.logits = t.peaked_output("gradient", like.logits.dtype, 2,
                                                           like.logits.cols, -2, 2),
-                                .labels = t.integers({classes / 3, classes - 1}),
+                                .labels = t.column({classes / 3, classes - 1}),
                                 .classes = classes,
                                 .losses = t.output("losses", f32, 2, 1),
                                 .grad_scale = t.input(f32, 1, 1, 64, 128)};

@@ -3,9 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstring>
-
-#include "core/random.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -18,65 +15,25 @@ double tolerance_of(DType dtype) {
 }
 
 // Without the log_sum_exp of queries that see no key.
-double root_mean_square(const std::vector<float>& values) {
+double root_mean_square(const std::vector<double>& values) {
   double squares = 0;
   for (const double value : values) squares += std::isinf(value) ? 0 : value * value;
   return std::sqrt(squares / static_cast<double>(values.size()));
 }
 
-double mean_magnitude(const std::vector<float>& values) {
+double mean_magnitude(const std::vector<double>& values) {
   double sum = 0;
   for (const double value : values) sum += std::abs(value);
   return sum / static_cast<double>(values.size());
 }
 
-std::vector<float> download_floats(Device& device, const Tensor& tensor) {
-  std::vector<double> stored(ceil_div(tensor.bytes(), sizeof(double)));
-  device.download(tensor, stored.data());
-  if (tensor.dtype == DType::f64) return {stored.begin(), stored.end()};
-  std::vector<float> values(tensor.count());
-  widen(stored.data(), tensor.dtype, values.data(), tensor.count());
-  return values;
-}
-
 }  // namespace
-
-std::vector<std::byte> Trial::draw_values(DType dtype, int64_t count, float low, float high) {
-  std::vector<std::byte> stored(count * size_of(dtype));
-  std::vector<double> values(count);
-  for (double& value : values) value = low + (high - low) * to_unit(draw(0, draws_++));
-  if (dtype == DType::f64) {
-    std::memcpy(stored.data(), values.data(), stored.size());
-  } else {
-    const std::vector<float> floats(values.begin(), values.end());
-    narrow(floats.data(), stored.data(), dtype, count);
-  }
-  return stored;
-}
-
-std::vector<int32_t> Trial::draw_integers(int64_t count, int32_t low, int32_t high) {
-  std::vector<int32_t> values(count);
-  for (int32_t& value : values)
-    value = low + static_cast<int32_t>(draw(0, draws_++) % (high - low));
-  return values;
-}
-
-Tensor Trial::place(DType dtype, int64_t rows, int64_t cols, const void* values) {
-  buffers_.push_back(device_.allocate(rows * cols * size_of(dtype), "a self-check"));
-  const Tensor tensor{buffers_.back().get(), dtype, rows, cols};
-  device_.upload(values, tensor);
-  return tensor;
-}
-
-Tensor Trial::input(DType dtype, int64_t rows, int64_t cols, float low, float high) {
-  return place(dtype, rows, cols, draw_values(dtype, rows * cols, low, high).data());
-}
 
 Tensor Trial::output(const char* name, DType dtype, int64_t rows, int64_t cols, float low,
                      float high) {
-  std::vector<std::byte> initial = draw_values(dtype, rows * cols, low, high);
-  const Tensor tensor = place(dtype, rows, cols, initial.data());
-  outputs_.push_back({name, tensor, std::move(initial)});
+  const Tensor tensor = allocate(dtype, rows, cols);
+  outputs_.push_back({name, tensor, draw_reals(tensor.count(), low, high)});
+  write(tensor, outputs_.back().initial);
   return tensor;
 }
 
@@ -87,21 +44,12 @@ Tensor Trial::peaked_output(const char* name, DType dtype, int64_t rows, int64_t
   return tensor;
 }
 
-Tensor Trial::integers(const std::vector<int32_t>& values) {
-  return place(DType::i32, std::ssize(values), 1, values.data());
-}
-
-kernels::DropoutMask Trial::mask(const kernels::DropoutMask& like, int64_t rows, float rate) {
-  if (!like.active()) return {};
-  return {.rate = rate, .site = 3, .row_keys = integers(draw_integers(rows, 0, 1 << 30))};
-}
-
-std::vector<std::vector<float>> Trial::results(const kernels::Kernel& kernel, bool plain) {
-  for (const Output& output : outputs_) device_.upload(output.initial.data(), output.tensor);
+std::vector<std::vector<double>> Trial::results(const kernels::Kernel& kernel, bool plain) {
+  for (const Output& output : outputs_) write(output.tensor, output.initial);
   run_(kernel, plain);
-  std::vector<std::vector<float>> values;
+  std::vector<std::vector<double>> values;
   values.reserve(outputs_.size());
-  for (const Output& output : outputs_) values.push_back(download_floats(device_, output.tensor));
+  for (const Output& output : outputs_) values.push_back(read(output.tensor));
   return values;
 }
 

@@ -1,33 +1,36 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "kernels/cuda/self_check/problems.h"
+#include "kernels/operands.h"
 
 namespace lockstep::cuda {
 
 // The tensors of one self-check, and the comparison of its outputs. The values are the same on
 // every run, so a check that passes on a kind of card always does.
-class Trial {
+class Trial : public Operands {
  public:
-  Trial(Device& device, const TrialRun& run) : device_(device), run_(run) {}
+  Trial(Device& device, const TrialRun& run) : Operands(device, "a self-check"), run_(run) {}
 
   // Uniform in [low, high).
-  Tensor input(DType dtype, int64_t rows, int64_t cols, float low = -1, float high = 1);
+  Tensor input(DType dtype, int64_t rows, int64_t cols, float low = -1, float high = 1) {
+    return random(dtype, rows, cols, low, high);
+  }
   // Filled likewise before each of the two runs, and compared afterwards.
   Tensor output(const char* name, DType dtype, int64_t rows, int64_t cols, float low = -1,
                 float high = 1);
   // The same, for an output whose few large values would hide the rest in a root mean square.
   Tensor peaked_output(const char* name, DType dtype, int64_t rows, int64_t cols, float low,
                        float high);
-  Tensor integers(const std::vector<int32_t>& values);
-  std::vector<int32_t> draw_integers(int64_t count, int32_t low, int32_t high);
   // Active if `like` is. Doubling is exact, so at the default rate twins that fuse it differently
   // still round a sum alike.
-  kernels::DropoutMask mask(const kernels::DropoutMask& like, int64_t rows, float rate = 0.5f);
+  kernels::DropoutMask mask_like(const kernels::DropoutMask& like, int64_t rows,
+                                 float rate = 0.5f) {
+    return mask(like.active() ? rate : 0, rows);
+  }
 
   // Runs a twin now, to make inputs for the kernel on trial.
   void run_plain(const kernels::Kernel& kernel) const { run_(kernel, true); }
@@ -39,18 +42,13 @@ class Trial {
   struct Output {
     const char* name;
     Tensor tensor;
-    std::vector<std::byte> initial;
+    std::vector<double> initial;
     bool peaked = false;
   };
 
-  std::vector<std::byte> draw_values(DType dtype, int64_t count, float low, float high);
-  Tensor place(DType dtype, int64_t rows, int64_t cols, const void* values);
-  std::vector<std::vector<float>> results(const kernels::Kernel& kernel, bool plain);
+  std::vector<std::vector<double>> results(const kernels::Kernel& kernel, bool plain);
 
-  Device& device_;
   const TrialRun& run_;
-  uint64_t draws_ = 0;
-  std::vector<Buffer> buffers_;
   std::vector<Output> outputs_;
 };
 
