@@ -12,6 +12,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/tensor.h"
 #include "tests/simulator/numbers.h"
 #include "tests/simulator/violation.h"
 
@@ -25,6 +26,16 @@ std::string describe(const Signature& signature) {
   constexpr std::array kinds = {"an all-reduce", "a reduce-scatter", "an all-gather"};
   return fmt::format("{} of {} {} values", kinds[static_cast<int>(signature.kind)], signature.count,
                      name_of(signature.dtype));
+}
+
+void add_terms(void* sums, const void* terms, int64_t count, DType dtype) {
+  for (int64_t i = 0; i < count; ++i) {
+    if (dtype == DType::f64) {
+      static_cast<double*>(sums)[i] += static_cast<const double*>(terms)[i];
+    } else {
+      store(sums, i, dtype, load(sums, i, dtype) + load(terms, i, dtype));
+    }
+  }
 }
 
 }  // namespace
@@ -142,26 +153,17 @@ void Fabric::receive(const Transfer& transfer, int64_t count) const {
 // sums stay in the data's type, and a value's place decides which rank they start from.
 void Fabric::sum(const Transfer& transfer, int64_t first, int64_t last, int64_t origin) const {
   const DType dtype = transfer.signature.dtype;
-  for (int64_t i = first; i < last; ++i) {
-    const auto around_ring = [&](auto total, const auto& add) {
-      int64_t rank = i * ranks_ / transfer.send_count(ranks_);
-      for (int hop = 0; hop < ranks_; ++hop, rank = rank + 1 == ranks_ ? 0 : rank + 1) {
-        total = add(total, static_cast<const void*>(mailboxes_[rank].piece.data()));
-      }
-      return total;
+  const int64_t total = transfer.send_count(ranks_);
+  for (int start = 0; start < ranks_; ++start) {
+    const int64_t begin = std::max(first, ceil_div(start * total, ranks_));
+    const int64_t count = std::min(last, ceil_div((start + 1) * total, ranks_)) - begin;
+    if (count <= 0) continue;
+    void* sums = static_cast<std::byte*>(transfer.receive) + (begin - origin) * size_of(dtype);
+    const auto terms_at = [&](int hop) {
+      return &mailboxes_[(start + hop) % ranks_].piece[(begin - transfer.sent) * size_of(dtype)];
     };
-    const int64_t at = i - transfer.sent;
-    if (dtype == DType::f64) {
-      static_cast<double*>(transfer.receive)[i - origin] =
-          around_ring(-0.0, [&](double total, const void* piece) {
-            return total + static_cast<const double*>(piece)[at];
-          });
-    } else {
-      store(transfer.receive, i - origin, dtype,
-            around_ring(-0.0f, [&](float total, const void* piece) {
-              return rounded(total + load(piece, at, dtype), dtype);
-            }));
-    }
+    std::memcpy(sums, terms_at(0), count * size_of(dtype));
+    for (int hop = 1; hop < ranks_; ++hop) add_terms(sums, terms_at(hop), count, dtype);
   }
 }
 

@@ -86,10 +86,22 @@ thread_local bool in_kernel = false;
 
 void arrive(transfer_t from) { static_cast<Thread*>(from.data)->context = from.fctx; }
 
+using Jump = transfer_t (*)(fcontext_t, void*);
+
+#ifdef __x86_64__
+// Boost's switch leaves by a jump. If it were entered by a call, the processor would mispredict
+// every return after it, so it is entered by a jump too.
+[[gnu::naked]] transfer_t jump_by(fcontext_t, void*, Jump) {
+  asm("push %rax; lea 1f(%rip), %rax; push %rax; jmp *%rdx; 1: pop %rcx; ret");
+}
+#else
+transfer_t jump_by(fcontext_t to, void* data, Jump jump) { return jump(to, data); }
+#endif
+
 void switch_to(Thread& next) {
   Thread* self = std::exchange(sm->running, &next);
   thread_index = next.index;
-  arrive(boost::context::detail::jump_fcontext(next.context, self));
+  arrive(jump_by(next.context, self, boost::context::detail::jump_fcontext));
 }
 
 void stop(Stop why, Site site) {
