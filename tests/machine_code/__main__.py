@@ -39,6 +39,8 @@ def reassembled(file: Path, scratch: Path, tool: Tool, wanted: list[str]) -> Res
     # CUDA 13 writes none for Volta, and the kernels are the same there as on Turing.
     if "75" in sources:
         sources.setdefault("70", sources["75"])
+    if "100" in sources:  # the default build assembles both from it
+        sources.setdefault("120", sources["100"])
     for architecture in sorted(sources.keys() & ptxas.architectures_of(tool)):
         if not wanted or architecture in wanted:
             ptx, path = sources[architecture], scratch / f"sm_{architecture}.cubin"
