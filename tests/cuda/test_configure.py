@@ -83,5 +83,5 @@ def test_without_nccl_the_back_end_is_built_and_nccl_is_left_out(tmp_path):
     status, output = cmake(tmp_path, *options, asked="80")
     assert status == 0 and "one GPU only" in output, output
     compiled = (tmp_path / "build" / "compile_commands.json").read_text()
-    assert "nccl_absent.cpp" in compiled and "cuda/device.cpp" in compiled
+    assert "nccl_absent.cpp" in compiled and "cuda/runtime/device.cpp" in compiled
     assert "nccl.cpp" not in compiled and "nccl_group.cpp" not in compiled
