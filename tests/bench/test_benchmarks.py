@@ -24,19 +24,14 @@ def last_losses(table):
     return [float(loss) for loss in re.findall(r"^\w+ .* (\d+\.\d{4})  ", table, re.MULTILINE)]
 
 
-@pytest.mark.parametrize(
-    "workloads",
-    ["gpt2,fid", pytest.param("xlm-r,dialogue,extractive,xlnet,chat,lora", marks=pytest.mark.slow)],
-)
-def test_pytorch_trains_the_same_model_on_the_same_batches(build, tmp_path, workloads):
+def test_pytorch_trains_the_same_model_on_the_same_batches(build, tmp_path):
     options = ["--toy", "--precision=fp32", "--contenders=eager", "--repeats=2"]
-    options += [f"--workloads={workloads}", f"--cache={tmp_path}"]
+    options += [f"--cache={tmp_path}"]
     tables = script("compare.py", build, *options).strip().split("\n\n")
-    assert len(tables) == len(workloads.split(","))
+    assert len(tables) == 8
     for table in tables:
         ours, theirs = last_losses(table)
-        # Each draws its own adapters.
-        assert ours == pytest.approx(theirs, abs=0.01 if "LoRA" in table else 2e-4), table
+        assert ours == pytest.approx(theirs, abs=2e-4), table
 
 
 def test_scaling_writes_a_table_and_a_plot(build, tmp_path):
@@ -47,19 +42,35 @@ def test_scaling_writes_a_table_and_a_plot(build, tmp_path):
     rows = list(csv.DictReader((tmp_path / "scaling.csv").read_text().splitlines()))
     jobs = [(row["scaling"], int(row["ranks"]), int(row["batch"])) for row in rows]
     assert jobs == [("strong", 1, 4), ("strong", 2, 4), ("weak", 1, 2), ("weak", 2, 4)]
-    one, two = (float(row["tokens_per_second"]) for row in rows[2:])
-    assert float(rows[3]["efficiency"]) == pytest.approx(two / (2 * one))
     assert "weak scaling" in (tmp_path / "scaling.svg").read_text()
 
 
+# A step takes half a second for each rank, and a second for each example on a rank.
+STAND_IN = """#!/usr/bin/env python3
+import json, os, sys
+deck = dict(word.split("=") for word in sys.argv[3:])
+batch = int(deck["batch.size"])
+seconds = 0.5 * int(os.environ["RANKS"]) + batch / int(os.environ["RANKS"])
+record = {"event": "step", "skipped": False, "seconds": seconds, "tokens": 10 * batch}
+with open(deck["output"] + "/metrics.jsonl", "w") as metrics:
+    print(json.dumps(record), file=metrics)
+"""
+
+
+def test_scaling_gives_the_efficiencies_of_known_times(tmp_path):
+    (tmp_path / "lockstep").write_text(STAND_IN)
+    (tmp_path / "lockstep").chmod(0o755)
+    options = ["--launcher=env RANKS={ranks}", "--deck=none", "--ranks=1,4", "--batch=2"]
+    script("scaling.py", tmp_path, *options, "--output", tmp_path)
+    rows = list(csv.DictReader((tmp_path / "scaling.csv").read_text().splitlines()))
+    assert [float(row["seconds"]) for row in rows] == [8.5, 4, 2.5, 4]
+    assert [float(row["efficiency"]) for row in rows] == pytest.approx([1, 8.5 / 16, 1, 2.5 / 4])
+
+
 def test_files_are_timed_against_ceilings(build, tmp_path):
-    command = [
-        build / "bench" / "files_bench",
-        "--toy",
-        __file__,
-        "bytes",
-        "--benchmark_format=json",
-    ]
+    text = tmp_path / "text.txt"
+    text.write_text(("x" * 99 + "\n") * 80_000)  # 8 MB
+    command = [build / "bench" / "files_bench", "--toy", text, "bytes", "--benchmark_format=json"]
     output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | MPI_ENVIRONMENT)
     results = json.loads(output)["benchmarks"]
     assert len(results) == 5
@@ -67,4 +78,8 @@ def test_files_are_timed_against_ceilings(build, tmp_path):
         assert each["percent_of_ceiling"] == pytest.approx(
             100 * each["MB/s"] / each["ceiling_MB/s"]
         )
-    assert not list(tmp_path.iterdir())
+    # Google Benchmark has a clock of its own, which starts after ours and stops before it.
+    [tokenize] = [each for each in results if each["name"].startswith("tokenize")]
+    by_its_clock = 8 / (tokenize["real_time"] / 1000)
+    assert 0.2 * by_its_clock < tokenize["MB/s"] <= 1.001 * by_its_clock
+    assert list(tmp_path.iterdir()) == [text]

@@ -18,7 +18,9 @@ REPLIES = (3, 6, 9, 14, 22, 34, 65, 81)
 
 
 def comparable(run):
-    return [{key: step[key] for key in ("loss", "grad_norm", "targets")} for step in run.steps]
+    return [
+        {key: step[key] for key in ("loss", "grad_norm", "lr", "targets")} for step in run.steps
+    ]
 
 
 @pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)

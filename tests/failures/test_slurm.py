@@ -96,7 +96,6 @@ def test_job_saves_before_its_time_limit_and_requeues_itself(lab, slurm):
     assert lab.result() == lab.undisturbed(2)
 
 
-@pytest.mark.slow
 def test_scaling_sweeps_the_job(lab, slurm, build):
     output = lab.folder / "scaling"
     options = [f"--output={lab.folder}/slurm.out", f"--chdir={REPOSITORY}", "--ntasks-per-node=1"]

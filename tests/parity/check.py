@@ -9,6 +9,7 @@ The model is `tiny`, a GPT-2, or `long`, a Llama whose heads and rows reach the 
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -19,30 +20,51 @@ LONG = TINY.parent / "long"
 
 
 def recorded(fixture):
-    return json.loads((fixture / "expected.json").read_text())
+    figures = json.loads((fixture / "expected.json").read_text())
+    for name in figures.keys() & {"eval_before", "eval"}:
+        figures[name].setdefault("accuracy", None)  # only the live comparisons have it
+    return figures
 
 
 EXPECTED = recorded(TINY)
 
-# Relative, against fp32 PyTorch. bf16 has 8 bits to fp16's 11.
+# Relative, against fp32 PyTorch. bf16 has 8 bits to fp16's 11. The worst losses in fp16, which are
+# T5's, are off by 3.5e-4.
 TOLERANCES = {
     "fp32": {"loss": 5e-5, "grad_norm": 2.5e-4},
-    "fp16": {"loss": 1e-2, "grad_norm": 1e-2},
+    "fp16": {"loss": 2e-3, "grad_norm": 1e-2},
     "bf16": {"loss": 1e-2, "grad_norm": 5e-2},
 }
+# The fields of a record that say how Lockstep ran, and not what came of it.
+OWN_FIELDS = {"event", "step", "seconds", "tokens", "flops", "loss_scale", "skipped"}
+
+
+def differences_in(ours, theirs, tolerances):
+    for key in sorted(ours.keys() - OWN_FIELDS | theirs.keys()):
+        name, found, wanted = key, ours.get(key), theirs.get(key)
+        if key == "perplexity" and key not in theirs:
+            name, found, wanted = "log perplexity", found and math.log(found), theirs["loss"]
+        elif key not in theirs:
+            yield f"PyTorch has no {key} to compare with"
+        if wanted is None:
+            continue
+        allowed = tolerances.get(key, tolerances["loss"]) * abs(wanted)
+        if found is None or not abs(found - wanted) <= allowed:
+            yield f"{name} is {found}, and PyTorch's {wanted}"
 
 
 def differences(records, expected, precision="fp32"):
-    """Where records depart from PyTorch's, as sentences. Metrics have the loss's tolerance."""
+    """Where records depart from PyTorch's, as sentences. Metrics have the loss's tolerance.
+
+    Every result must be compared, unless `expected` gives it as None.
+    """
     if len(records) != len(expected):
         return [f"{len(records)} records where PyTorch has {len(expected)}"]
     tolerances = {"lr": 1e-12, "targets": 0, "examples": 0, **TOLERANCES[precision]}
     return [
-        f"step {ours['step']}: {key} is {ours[key]}, and PyTorch's {value}"
+        f"step {ours['step']}: {difference}"
         for ours, theirs in zip(records, expected)  # noqa: B905 (old Pythons on cluster nodes)
-        for key, value in theirs.items()
-        if ours[key] is None
-        or not abs(ours[key] - value) <= tolerances.get(key, tolerances["loss"]) * abs(value)
+        for difference in differences_in(ours, theirs, tolerances)
     ]
 
 

@@ -96,7 +96,8 @@ class Family:
 
     def metrics(self, model, examples):
         """The task's further fields of an `eval` record."""
-        return {}
+        logits, labels = self.scores(model, examples)
+        return {"accuracy": (logits.argmax(-1) == labels).double().mean().item()}
 
 
 def all_families():

@@ -43,10 +43,7 @@ def test_steps_and_export(lockstep, trial):
     trial.check_export(run)
 
 
-@pytest.mark.parametrize(
-    ("zero", "recompute"),
-    [pytest.param(1, "block", marks=pytest.mark.slow), (2, "none"), (3, "block")],
-)
+@pytest.mark.parametrize(("zero", "recompute"), [(1, "block"), (2, "none"), (3, "block")])
 def test_memory_strategies(lockstep, trial, zero, recompute):
     settings = [f"memory.zero={zero}", f"memory.recompute={recompute}", "batch.micro_tokens=1"]
     run = trial.train(lockstep, *settings, ranks=2)
@@ -59,7 +56,8 @@ def test_one_rank_and_three_agree_with_dropout(lockstep, family, trial):
     settings = ["memory.zero=3", "memory.recompute=block", "batch.micro_tokens=1"]
     three = trial.train(lockstep, *family.dropout, *settings, ranks=3)
     assert differences(alone.steps, trial.steps), "nothing was dropped"
-    steps = [{key: step[key] for key in ("loss", "grad_norm", "targets")} for step in alone.steps]
+    results = ("loss", "grad_norm", "lr", "targets")
+    steps = [{key: step[key] for key in results} for step in alone.steps]
     metrics = {key: value for key, value in alone.evals[0].items() if key != "event"}
     assert not differences(three.steps, steps)
     assert not differences(three.evals, [metrics])
@@ -90,7 +88,6 @@ def fast_trial(family, tmp_path_factory):
     return Trial.of_random_model(family, folder, FAST_HEAD_SIZE, lengths)
 
 
-@pytest.mark.slow
 def test_fast_kernels_on_the_simulator(simulator, fast_trial):
     run = fast_trial.train(simulator, "device=cuda", "precision=fp16", *SIXTEEN_BITS)
     fast_trial.check_steps(run, "fp16")

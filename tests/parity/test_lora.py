@@ -65,13 +65,7 @@ def load_adapter(model, folder):
     assert not report.missing_keys and not report.unexpected_keys, report
 
 
-def one_of_each_file(family):
-    """The others differ in nothing that LoRA sees."""
-    is_first = family.name in ("gpt2", "llama", "bert", "t5", "xlnet")
-    return pytest.param(family, id=family.name, marks=[] if is_first else pytest.mark.slow)
-
-
-@pytest.mark.parametrize("family", [one_of_each_file(family) for family in all_families()])
+@pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)
 def test_usual_targets(lockstep, family):
     lora = LoraTrial(lockstep, family)
     model_type = json.loads((lora.start / "config.json").read_text())["model_type"]

@@ -19,6 +19,16 @@ def test_the_comparison_notices_another_recipe(lockstep):
     assert differences(run.steps, EXPECTED["steps"])
 
 
+def test_the_comparison_leaves_no_result_out():
+    theirs = {"loss": 2.0, "targets": 5}
+    ours = {"step": 1, "perplexity": 7.389, **theirs}
+    assert not differences([ours], [theirs])
+    assert differences([ours | {"perplexity": 7.4}], [theirs])
+    assert differences([ours | {"f1": 0.5}], [theirs])
+    assert differences([ours], [theirs | {"f1": 0.5}])
+    assert not differences([ours | {"f1": 0.5}], [theirs | {"f1": None}])
+
+
 @pytest.mark.parametrize(("theta", "matches"), [(10000, True), (1000, False)])
 def test_the_long_model_notices_other_attention_scores(lockstep, theta, matches):
     waves = f"model.config.rope_parameters={{rope_type: default, rope_theta: {theta}}}"

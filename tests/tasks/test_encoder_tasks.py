@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import random
 import shutil
 
@@ -68,8 +69,13 @@ def test_masks_are_fresh_in_training_and_fixed_in_validation(lockstep, masked):
     assert len(set(run.column("loss"))) == 4 and len(set(run.column("tokens"))) == 1
     assert len({record["loss"] for record in run.evals}) == 1
     other = json.loads(lockstep("eval", *masked, "train.seed=7", ranks=3).stdout)
-    for name in ("loss", "targets", "accuracy"):
-        assert other[name] == pytest.approx(run.evals[0][name], rel=1e-6)
+    assert other["event"] == "eval"
+    ours, expected = (
+        # The exponential multiplies the loss's rounding by the loss.
+        record | {"event": 0, "step": 0, "perplexity": math.log(record["perplexity"])}
+        for record in (other, run.evals[0])
+    )
+    assert ours == pytest.approx(expected, rel=1e-6)
     by_line = json.loads(lockstep("eval", *masked, "masked_lm.line_by_line=true").stdout)
     assert by_line["examples"] == 300 > 4 * other["examples"]
 

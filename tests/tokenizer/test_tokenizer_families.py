@@ -123,7 +123,7 @@ def edges_of_the_tables():
 
 
 @pytest.mark.parametrize("name", NORMALIZERS)
-@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("every", [False, True])
 def test_normalizer(probe, tmp_path, name, every):
     codes = range(sys.maxunicode + 1) if every else edges_of_the_tables()
     characters = [chr(code) for code in codes if not 0xD800 <= code < 0xE000]

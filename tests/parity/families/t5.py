@@ -98,6 +98,9 @@ class T5(Family):
         logits = model(**fuse(model, examples), labels=labels).logits
         return logits[labels != NO_LABEL], labels[labels != NO_LABEL]
 
+    def metrics(self, model, examples):
+        return {"exact_match": None}  # it needs a tokenizer, which test_fusion_qa.py has
+
     def sequences_at(self, model, examples, site):
         """The encoder drops in four places a layer, and at both ends. An answer is sequence 0."""
         if site >= 4 * model.config.num_layers + 2:

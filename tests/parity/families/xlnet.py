@@ -56,7 +56,3 @@ class Xlnet(Family):
             use_mems=False,
         ).logits
         return logits[scored], labels[scored]
-
-    def metrics(self, model, examples):
-        logits, labels = self.scores(model, examples)
-        return {"accuracy": (logits.argmax(-1) == labels).double().mean().item()}
