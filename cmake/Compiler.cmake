@@ -13,7 +13,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_SANITIZE
     "-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer")
 
-option(LOCKSTEP_WERROR "Treat compiler warnings as errors" ON)
+option(LOCKSTEP_WERROR "Treat compiler warnings as errors, as CI does" OFF)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 # Kernel arguments are structs whose optional fields are left out of designated initialisers.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>")

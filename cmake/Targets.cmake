@@ -43,15 +43,19 @@ function(lockstep_test name)
   set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600)
 endfunction()
 
-# lockstep_pytest(NAME FILE ... [LABELS ...] [PROCESSORS N]): tests of the built programs, run by
-# CTest. tests/run.sh puts a Python that has pytest and the references on the PATH.
+# lockstep_pytest(NAME FILE ... [LABELS ...] [PROCESSORS N] [FIRST]): tests of the built programs,
+# run by CTest. tests/run.sh puts a Python that has pytest and the references on the PATH. Those
+# that take minutes are FIRST, so that none is left to run alone at the end.
 function(lockstep_pytest name)
-  cmake_parse_arguments(arg "" "PROCESSORS" "LABELS" ${ARGN})
+  cmake_parse_arguments(arg "FIRST" "PROCESSORS" "LABELS" ${ARGN})
   add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND python3 -m pytest --quiet -rs -p no:cacheprovider --build=${PROJECT_BINARY_DIR}
             ${arg_UNPARSED_ARGUMENTS})
   # COST starts these long ones first, when CTest has no times of an earlier run.
   set_tests_properties(${name} PROPERTIES LABELS "program;${arg_LABELS}" TIMEOUT 1200 COST 100)
+  if(arg_FIRST)
+    set_tests_properties(${name} PROPERTIES COST 1000)
+  endif()
   if(arg_PROCESSORS)
     set_tests_properties(${name} PROPERTIES PROCESSORS ${arg_PROCESSORS})
   endif()

@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import os
 import re
@@ -5,6 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+# Tests run side by side. PyTorch's idle threads would spin, and take the cores from those at work.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 pytest.register_assert_rewrite("harness")
 
@@ -14,6 +19,16 @@ from harness import ROOT, Program  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--build", default=ROOT / "build" / "release", help="the build folder")
     parser.addoption("--gpu", action="store_true", help="also run the tests that need a real GPU")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """Importing PyTorch makes a million objects, which the garbage collector need never visit."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.unfreeze)  # or extension modules report leaks
 
 
 @pytest.fixture(scope="session")

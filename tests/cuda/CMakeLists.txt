@@ -14,6 +14,6 @@ add_test(NAME kernels_sim_wmma COMMAND kernels_sim_test --gtest_brief=1 --gtest_
 set_tests_properties(kernels_sim_wmma PROPERTIES
   ENVIRONMENT "LOCKSTEP_CUDA_WARPGROUPS=0;LOCKSTEP_CUDA_MMA=0" LABELS unit TIMEOUT 600)
 
-lockstep_pytest(cuda_jobs test_providers.py test_ragged.py test_start_up.py)
+lockstep_pytest(cuda_jobs test_providers.py test_ragged.py test_start_up.py FIRST)
 lockstep_pytest(cuda_configure test_configure.py)
 set_tests_properties(cuda_configure PROPERTIES ENVIRONMENT CUDACXX=${CMAKE_CUDA_COMPILER})
