@@ -1,7 +1,7 @@
 """Runs clang-tidy on every C++ file of a build: tidy.py BUILD_FOLDER.
 
-clang-tidy spends most of its time in the standard headers, so it reads each folder as one file.
-It sees the CUDA kernels as the simulator compiles them.
+clang-tidy spends most of its time in the standard headers, so it reads a folder such as src/data,
+with all below it, as one file. It sees the CUDA kernels as the simulator compiles them.
 """
 
 import json
@@ -31,13 +31,13 @@ def preprocessor_flags(command: str) -> list[str]:
 def groups_in(build: Path) -> list[Group]:
     flags: Group = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        file, command = Path(entry["file"]), entry["command"]
+        file, command = Path(entry["file"]).resolve(), entry["command"]
         if "nvcc" not in command and (file not in flags or "_sim" in command):
             flags[file] = preprocessor_flags(command)
     groups: dict[tuple[Path, str], Group] = {}
     with_main: set[Path] = set()
     for file in sorted(flags):
-        folder = file.parent
+        folder = Path(*file.parent.relative_to(ROOT).parts[:2])
         if "\nint main(" in file.read_text():
             folder = file if folder in with_main else folder  # a group has room for only one
             with_main.add(folder)
