@@ -117,7 +117,10 @@ for stage in "${stages[@]}"; do
 
   run_limited "$allowed" "$name.log" "$root/jobs/acceptance/stage.sh" "$name" "$allowed" "$simulator"
   status=$? took=$((SECONDS - started))
-  if ((status == 0)); then
+  # A run that steps down goes on, but it has met a kernel that is wrong on this card.
+  if ((status == 0)) && grep -qrs --include '*.log' '^warning: .*self-check' "$name" "$name.log"; then
+    record FAILED "$name" "a kernel failed its self-check"
+  elif ((status == 0)); then
     record passed "$name" "$took s"
   elif ((status == 77)); then
     record skipped "$name" ""

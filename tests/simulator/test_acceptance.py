@@ -114,9 +114,10 @@ def test_a_bad_provider_is_off_for_the_later_stages(accept, fault, limit):
     assert outcome.says("the later stages ran with LOCKSTEP_CUDA_WARPGROUPS=0")
 
 
-def test_a_timing_that_stepped_down_says_so(accept):
+def test_a_stage_that_stepped_down_fails_and_says_so(accept):
     outcome = accept("graphs,speed-gpt2", LOCKSTEP_SIM_WRONG="0:mma", LOCKSTEP_CUDA_WARPGROUPS="0")
-    assert outcome.code == 0, outcome.summary
+    assert outcome.code == 1
+    assert outcome.having("FAILED") == {"graphs", "speed-gpt2"}, outcome.summary
     assert outcome.says("warning in graphs speed-gpt2: rank 0") and outcome.says("self-check")
 
 
