@@ -1,7 +1,7 @@
 #include "data/prepare.h"
 
 #include "core/progress.h"
-#include "data/encoding.h"
+#include "data/conversion.h"
 #include "data/shards/writer.h"
 #include "data/sharing.h"
 #include "files/quantities.h"
