@@ -22,8 +22,8 @@ ExitCode prepare(World& world, const Deck& deck) {
                       R"("longest":{},"cut":{},"dropped":{},"skipped":{},)"
                       R"("digest":"{:016x}","folder":{}}})",
                       split, summary.examples, summary.tokens, summary.targets, summary.longest,
-                      summary.losses.cut.count, summary.losses.dropped.count,
-                      summary.losses.skipped.count, summary.digest,
+                      summary.discards.cut.count, summary.discards.dropped.count,
+                      summary.discards.skipped.count, summary.digest,
                       folder.empty() ? "null" : quote(folder.string())));
   }
   return ExitCode::done;

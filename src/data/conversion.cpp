@@ -22,7 +22,7 @@ struct Block {
 
   std::vector<int32_t> ids;  // of the text
   std::vector<Example> examples;
-  Losses losses;
+  Discards discards;
   std::exception_ptr error;
 };
 
@@ -34,9 +34,9 @@ void convert(const Format& format, const Record& record, Block& block) {
     if (std::string_view(error.what()).starts_with(record.where())) throw;
     record.fail(error.what());
   }
-  if (yield.cut > 0) block.losses.cut.add(yield.cut, record.where());
+  if (yield.cut > 0) block.discards.cut.add(yield.cut, record.where());
   if (yield.dropped > 0) {
-    block.losses.dropped.add(yield.dropped, record.where() + ": " + yield.why_dropped);
+    block.discards.dropped.add(yield.dropped, record.where() + ": " + yield.why_dropped);
   }
   std::ranges::move(yield.examples, std::back_inserter(block.examples));
 }
@@ -50,7 +50,7 @@ void encode_block(Block& block, const Preparation& preparation) {
               segment.reading.parse(std::move(raw), preparation.files[segment.file].name), block);
     } catch (const InputError& error) {
       if (!preparation.formats.skip_bad) throw;
-      block.losses.skipped.add(1, error.what());
+      block.discards.skipped.add(1, error.what());
     }
     progress::beat();
   }
@@ -87,21 +87,21 @@ class RowCutter {
 };
 
 // Records become blocks, threads encode those, and the results are handed on in order.
-class PieceEncoder {
+class Converter {
  public:
-  PieceEncoder(const Preparation& preparation, const AddExample& add, int64_t bytes)
+  Converter(const Preparation& preparation, const AddExample& add, int64_t bytes)
       : preparation_(preparation), add_(add), total_bytes_(bytes) {}
 
-  void encode(const Piece& piece) {
-    rows_ = std::make_unique<RowCutter>(preparation_.format_of(piece[0]), preparation_.max_length,
-                                        add_);
-    for (const Segment& segment : piece) read(segment);
+  void add(const Partition& partition) {
+    rows_ = std::make_unique<RowCutter>(preparation_.format_of(partition[0]),
+                                        preparation_.max_length, add_);
+    for (const Segment& segment : partition) read(segment);
     if (!text_.empty()) queue({.text = std::exchange(text_, {})});
     encode_queue();
     rows_->end_row();
   }
 
-  const Losses& losses() const { return losses_; }
+  const Discards& discards() const { return discards_; }
 
  private:
   void read(const Segment& segment) {
@@ -164,7 +164,7 @@ class PieceEncoder {
       if (block.error) std::rethrow_exception(block.error);
       rows_->append(block.ids);
       for (const Example& example : block.examples) add_(example);
-      losses_.add(block.losses);
+      discards_.add(block.discards);
     }
     blocks_.clear();
     if (total_bytes_ < bytes_worth_a_bar) return;
@@ -177,30 +177,30 @@ class PieceEncoder {
   const AddExample& add_;
   int64_t total_bytes_;
   int64_t done_bytes_ = 0;
-  // It stays open from piece to piece, since gzip cannot seek.
+  // It stays open from partition to partition, since gzip cannot seek.
   std::unique_ptr<RecordReader> reader_;
   int64_t open_file_ = -1;
   std::string text_;  // since the last safe cut
   size_t next_cut_ = block_bytes;
   std::vector<Block> blocks_;
   std::unique_ptr<RowCutter> rows_;
-  Losses losses_;
+  Discards discards_;
 };
 
 }  // namespace
 
-Losses encode_pieces(const Preparation& preparation, std::span<const Piece> pieces,
-                     const AddExample& add, const std::function<void()>& end_piece) {
+Discards convert_partitions(const Preparation& preparation, std::span<const Partition> partitions,
+                            const AddExample& add, const std::function<void()>& end_partition) {
   int64_t bytes = 0;
-  for (const Piece& piece : pieces) {
-    for (const Segment& segment : piece) bytes += segment.bytes;
+  for (const Partition& partition : partitions) {
+    for (const Segment& segment : partition) bytes += segment.bytes;
   }
-  PieceEncoder encoder(preparation, add, bytes);
-  for (const Piece& piece : pieces) {
-    encoder.encode(piece);
-    end_piece();
+  Converter converter(preparation, add, bytes);
+  for (const Partition& partition : partitions) {
+    converter.add(partition);
+    end_partition();
   }
-  return encoder.losses();
+  return converter.discards();
 }
 
 }  // namespace lockstep

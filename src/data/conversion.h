@@ -4,10 +4,10 @@
 
 namespace lockstep {
 
-// Turns one rank's pieces into examples on its threads. They reach `add` in the order of the files,
-// and `end_piece` is called after each piece's last.
-Losses encode_pieces(const Preparation& preparation, std::span<const Piece> pieces,
-                     const std::function<void(const Example&)>& add,
-                     const std::function<void()>& end_piece);
+// Turns one rank's partitions into examples on its threads. They reach `add` in the order of the
+// files, and `end_partition` is called after each partition's last.
+Discards convert_partitions(const Preparation& preparation, std::span<const Partition> partitions,
+                            const std::function<void(const Example&)>& add,
+                            const std::function<void()>& end_partition);
 
 }  // namespace lockstep

@@ -51,8 +51,8 @@ CheckedShards check(World& world, std::vector<Shard> shards, const CorpusRequest
 std::string describe(const Preparation& raw) {
   std::set<std::string> names;
   std::string text;
-  for (const Piece& piece : raw.pieces) {
-    const std::string& name = raw.format_of(piece[0]).name;
+  for (const Partition& partition : raw.partitions) {
+    const std::string& name = raw.format_of(partition[0]).name;
     if (names.insert(name).second) text += (text.empty() ? "the format " : " and ") + name;
   }
   return text;
@@ -71,7 +71,7 @@ void append(CheckedShards& whole, const CheckedShards& part, double weight) {
   sum.longest_target = std::max(sum.longest_target, more.longest_target);
   sum.most_passages = std::max(sum.most_passages, more.most_passages);
   sum.digest = Digest().add(sum.digest).add(more.digest).value();
-  sum.losses.add(more.losses);
+  sum.discards.add(more.discards);
   sum.mixture.push_back({more.examples, weight});
 }
 
@@ -134,7 +134,7 @@ Corpus::Part::Part(World& world, CorpusRequest request)
     raw.formats = request_.formats();
   });
   for (const fs::path& file : files) raw.files.push_back({file, file, raw.formats.skip_bad});
-  raw.pieces = survey(world, raw.files, raw.formats, request_.piece_bytes);
+  raw.partitions = survey(world, raw.files, raw.formats, request_.partition_bytes);
   raw_ = std::make_unique<Preparation>(std::move(raw));
 }
 
@@ -142,13 +142,13 @@ CheckedShards Corpus::Part::open(const fs::path& output, const std::string& name
   if (!raw_) return given_;
   const fs::path folder = shard_folder(output, name);
   const auto open_prepared = [&] {
-    const auto [files, losses] = Prepared::in(world_, folder);
-    if (losses.skipped.count > 0 && !raw_->formats.skip_bad) {
+    const auto [files, discards] = Prepared::in(world_, folder);
+    if (discards.skipped.count > 0 && !raw_->formats.skip_bad) {
       throw SharedError(ExitCode::bad_input, folder.string() + " was prepared with data.skip_bad");
     }
     CheckedShards checked = check(world_, read_layouts(world_, files), request_);
-    losses.report("data." + name);
-    checked.summary.losses = losses;
+    discards.report("data." + name);
+    checked.summary.discards = discards;
     return checked;
   };
   if (world_.broadcast(is_folder(folder) ? "there" : "") == "there") {

@@ -30,7 +30,7 @@ struct CorpusRequest {
   std::string recipe;
   RowLimits limits;
   int threads = 1;
-  int64_t piece_bytes = int64_t{16} << 20;  // of raw text: the unit of work of a rank
+  int64_t partition_bytes = int64_t{16} << 20;  // of raw text: the unit of work of a rank
 };
 
 // A deck's data, from its sources to a checked Dataset. The constructor and open are collective,

@@ -34,7 +34,7 @@ struct DataSummary {
   bool has_type_ids = false;    // in every shard; a mixture is refused
   bool has_references = false;  // in every shard
   uint64_t digest = 0;  // of the examples in order, however they are stored and split into files
-  Losses losses;        // on the way from raw files
+  Discards discards;    // on the way from raw files
   std::vector<Ingredient> mixture;  // if the sources have weights
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t values_per_shard = int64_t{8} << 20;
 constexpr const char* count_file = ".shard_count";
-constexpr const char* losses_file = ".losses";
+constexpr const char* discards_file = ".losses";
 // Checkpoints hold digests, so this stays as it is when shards get a new format.
 constexpr uint64_t digest_version = 1;
 
@@ -25,8 +25,8 @@ fs::path draft_path(const fs::path& folder, int rank, int64_t number) {
 }
 
 // Returns the number of shards.
-int64_t write_drafts(const Preparation& preparation, std::span<const Piece> pieces,
-                     const fs::path& folder, int rank, Losses& losses) {
+int64_t write_drafts(const Preparation& preparation, std::span<const Partition> partitions,
+                     const fs::path& folder, int rank, Discards& discards) {
   int64_t shards = 0;
   ShardWriter shard(preparation.tokenizer->digest(), preparation.has_passages);
   const auto end_shard = [&] {
@@ -36,7 +36,7 @@ int64_t write_drafts(const Preparation& preparation, std::span<const Piece> piec
     shard.add(example);
     if (shard.values() >= values_per_shard) end_shard();
   };
-  losses = encode_pieces(preparation, pieces, add, end_shard);
+  discards = convert_partitions(preparation, partitions, add, end_shard);
   return shards;
 }
 
@@ -59,11 +59,11 @@ uint64_t Preparation::digest() const {
   digest.add(digest_version).add(tokenizer->digest()).add(tokenizer->end_token().value_or(-1));
   digest.add(max_length);
   if (!recipe.empty()) digest.add(recipe);
-  for (const Piece& piece : pieces) {
-    digest.add(piece.size());
-    const Format& format = format_of(piece[0]);
+  for (const Partition& partition : partitions) {
+    digest.add(partition.size());
+    const Format& format = format_of(partition[0]);
     if (!recipe.empty()) digest.add(format.name);
-    for (const Segment& segment : piece) {
+    for (const Segment& segment : partition) {
       digest.add(format.framing == Framing::json).add(segment.digest);
     }
   }
@@ -74,25 +74,26 @@ void Preparation::write(World& world, const fs::path& folder, const std::string&
   const fs::path aside = aside_of(folder);
   world.on_first_rank([&] { begin_folder(folder); });
   try {
-    Losses own_losses;
+    Discards own_discards;
     const auto shards_of_rank = share_out<int64_t>(
-        world, std::ssize(pieces), [&](int64_t first, int64_t end, std::vector<int64_t>& results) {
-          const auto own = std::span(pieces).subspan(first, end - first);
-          results.push_back(write_drafts(*this, own, aside, world.rank(), own_losses));
+        world, std::ssize(partitions),
+        [&](int64_t first, int64_t end, std::vector<int64_t>& results) {
+          const auto own = std::span(partitions).subspan(first, end - first);
+          results.push_back(write_drafts(*this, own, aside, world.rank(), own_discards));
         });
-    Losses losses;
-    for (const std::string& part : world.all_gather(own_losses.to_text())) {
-      losses.add(Losses::from_text(part, where));
+    Discards discards;
+    for (const std::string& part : world.all_gather(own_discards.to_text())) {
+      discards.add(Discards::from_text(part, where));
     }
     world.on_first_rank([&] {
       const int64_t count = number_drafts(aside, shards_of_rank);
       if (count == 0) {
-        losses.report(where);
+        discards.report(where);
         throw InputError("{}: {}, read as {}, gives no example", where, files[0].name,
-                         format_of(pieces[0][0]).name);
+                         format_of(partitions[0][0]).name);
       }
       write_file(aside / count_file, std::to_string(count));
-      write_file(aside / losses_file, losses.to_text());
+      write_file(aside / discards_file, discards.to_text());
       make_folder(Prepared::tokenizer_in(aside));
       tokenizer->save(Prepared::tokenizer_in(aside));
       commit_folder(folder);
@@ -106,16 +107,16 @@ void Preparation::write(World& world, const fs::path& folder, const std::string&
 
 Prepared Prepared::in(World& world, const fs::path& folder) {
   std::string count;
-  Losses losses;
+  Discards discards;
   world.on_first_rank([&] {
     count = read_file(folder / count_file, 7);
     if (parse_count(count).value_or(0) < 1) throw InputError("{}: has no shards", folder.string());
     // Only plain text, which loses nothing, has been prepared without this file.
-    const fs::path file = folder / losses_file;
-    if (is_file(file)) losses = Losses::from_text(read_file(file), file);
+    const fs::path file = folder / discards_file;
+    if (is_file(file)) discards = Discards::from_text(read_file(file), file);
   });
   Prepared prepared{std::vector<fs::path>(parse_count(world.broadcast(count)).value_or(0)),
-                    Losses::from_text(world.broadcast(losses.to_text()), folder)};
+                    Discards::from_text(world.broadcast(discards.to_text()), folder)};
   for (int64_t i = 0; i < std::ssize(prepared.shards); ++i)
     prepared.shards[i] = shard_path(folder, i);
   return prepared;

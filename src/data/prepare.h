@@ -10,7 +10,7 @@ namespace lockstep {
 struct Preparation {
   std::vector<TextFile> files;
   Formats formats;
-  std::vector<Piece> pieces;
+  std::vector<Partition> partitions;
   const Tokenizer* tokenizer = nullptr;
   std::string recipe;
   int64_t max_length = 0;
@@ -30,7 +30,7 @@ struct Preparation {
 // What write() put into a folder.
 struct Prepared {
   std::vector<fs::path> shards;  // even those that have been lost since
-  Losses losses;
+  Discards discards;
 
   // Collective.
   static Prepared in(World& world, const fs::path& folder);

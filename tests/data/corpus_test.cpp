@@ -36,7 +36,7 @@ TEST(SharedData, PiecesLoseNothingOnAnyRanksAndThreads) {
   for (const int threads : {1, 3}) {
     CorpusRequest request = request_for({folder + "/a.txt"}, 64);
     request.threads = threads;
-    request.piece_bytes = 70'000;
+    request.partition_bytes = 70'000;
     const Corpus corpus(*world, request);
     const Dataset dataset = corpus.open(folder, std::to_string(threads));
     int64_t row = 0;

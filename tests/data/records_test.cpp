@@ -175,7 +175,7 @@ TEST_F(Data, CountsLossesAndRemembersThemWithTheShards) {
     EXPECT_EQ(is_file(mark), reused);
     write_file(mark, "");
     EXPECT_THAT(rows_of(dataset), ElementsAre("ok", "much too lon"));
-    const auto& [cut, dropped, skipped] = dataset.summary().losses;
+    const auto& [cut, dropped, skipped] = dataset.summary().discards;
     EXPECT_THAT(cut, testing::FieldsAre(1, "a: line 4"));
     EXPECT_THAT(dropped, testing::FieldsAre(1, "a: line 3: it is x"));
     EXPECT_THAT(skipped, testing::FieldsAre(3, "a: line 1: turns: expected a list, but found '1'"));
@@ -209,10 +209,10 @@ TEST(SharedData, RecordsComeOutInOrderOnAnyRanksAndThreads) {
     world->on_first_rank([&] { write_file(folder + "/a", form); });
     CorpusRequest request = turns_in(folder + "/a", "", true);
     request.threads = 3;
-    request.piece_bytes = std::ssize(form) / 5;
+    request.partition_bytes = std::ssize(form) / 5;
     const Dataset dataset = Corpus(*world, request).open(folder, "train");
     EXPECT_EQ(rows_of(dataset), expected);
-    EXPECT_EQ(dataset.summary().losses.skipped.count, 3);
+    EXPECT_EQ(dataset.summary().discards.skipped.count, 3);
     world->barrier();
   }
   if (world->rank() == 0) fs::remove_all(folder);
@@ -231,10 +231,10 @@ TEST_F(Data, WrapsTextInBlocksOrByLine) {
   };
   EXPECT_THAT(rows_of(wrapped("a.txt", false)), ElementsAre("<one t>", "<wo\n\ns>", "<ix\n>"));
   EXPECT_THAT(rows_of(wrapped("a.txt", true)), ElementsAre("<one t>", "<six>"));
-  EXPECT_EQ(wrapped("a.txt", true).summary().losses.cut.count, 1);
+  EXPECT_EQ(wrapped("a.txt", true).summary().discards.cut.count, 1);
   EXPECT_THAT(rows_of(wrapped("a.jsonl", false)), ElementsAre("<one t>", "<wo>"));
   EXPECT_THAT(rows_of(wrapped("a.jsonl", true)), ElementsAre("<one t>"));
-  EXPECT_EQ(wrapped("a.jsonl", true).summary().losses.dropped.count, 1);
+  EXPECT_EQ(wrapped("a.jsonl", true).summary().discards.dropped.count, 1);
 }
 
 TEST_F(Data, StreamsRecordsFromAPipe) {

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 // What did not get from raw files into shards as it was.
-struct Losses {
+struct Discards {
   struct Kind {
     int64_t count = 0;
     std::string first;  // its place, and the cause if there is one
@@ -18,12 +18,12 @@ struct Losses {
   Kind dropped;  // examples
   Kind skipped;  // malformed records
 
-  void add(const Losses& later);
+  void add(const Discards& later);
   // A line for each kind that occurred, starting with `name`.
   void report(std::string_view name) const;
 
   std::string to_text() const;
-  static Losses from_text(std::string_view text, const std::string& where);
+  static Discards from_text(std::string_view text, const std::string& where);
 };
 
 }  // namespace lockstep

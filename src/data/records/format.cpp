@@ -47,17 +47,17 @@ void for_each_record(const std::string& file, const Formats& formats,
   if (reading.splitting == Splitting::text) reading.splitting = Splitting::lines;
 
   RecordReader reader(text, reading.splitting);
-  Losses losses;
+  Discards discards;
   for (RawRecord raw; reader.next(raw);) {
     if (!reading.is_record(raw)) continue;
     try {
       visit(formats.offered[reading.format], reading.parse(raw, file));
     } catch (const InputError& error) {
       if (!formats.skip_bad) throw;
-      losses.skipped.add(1, error.what());
+      discards.skipped.add(1, error.what());
     }
   }
-  losses.report(file);
+  discards.report(file);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-void survey_file(const TextFile& file, Segment segment, int64_t piece_bytes,
+void survey_file(const TextFile& file, Segment segment, int64_t partition_bytes,
                  std::vector<Segment>& segments) {
   RecordReader reader(file, segment.reading.splitting);
   segment.start = reader.position();
@@ -19,34 +19,35 @@ void survey_file(const TextFile& file, Segment segment, int64_t piece_bytes,
   };
   for (RawRecord raw; reader.next(raw);) {
     const bool in_line = segment.reading.splitting == Splitting::text && !raw.text.ends_with('\n');
-    if (reader.passed().bytes >= piece_bytes && !in_line) finish_segment();
+    if (reader.passed().bytes >= partition_bytes && !in_line) finish_segment();
   }
   if (reader.passed().bytes > 0) finish_segment();
 }
 
 }  // namespace
 
-std::vector<Piece> survey(World& world, const std::vector<TextFile>& files, const Formats& formats,
-                          int64_t piece_bytes) {
+std::vector<Partition> survey(World& world, const std::vector<TextFile>& files,
+                              const Formats& formats, int64_t partition_bytes) {
   const auto segments = share_out<Segment>(
       world, std::ssize(files), [&](int64_t first, int64_t end, std::vector<Segment>& results) {
         for (int64_t i = first; i < end; ++i) {
           progress::at("reading " + files[i].name);
           const InputFile readable_twice(files[i].path);  // a pipe is not
-          survey_file(files[i], {i, recognise(files[i], formats)}, piece_bytes, results);
+          survey_file(files[i], {i, recognise(files[i], formats)}, partition_bytes, results);
         }
       });
-  std::vector<Piece> pieces;
-  int64_t bytes = piece_bytes;
+  std::vector<Partition> partitions;
+  int64_t bytes = partition_bytes;
   for (const Segment& segment : segments) {
-    if (bytes >= piece_bytes || segment.reading.format != pieces.back().back().reading.format) {
-      pieces.emplace_back();
+    if (bytes >= partition_bytes ||
+        segment.reading.format != partitions.back().back().reading.format) {
+      partitions.emplace_back();
       bytes = 0;
     }
-    pieces.back().push_back(segment);
+    partitions.back().push_back(segment);
     bytes += segment.bytes;
   }
-  return pieces;
+  return partitions;
 }
 
 }  // namespace lockstep

@@ -17,12 +17,13 @@ struct Segment {
   uint64_t digest = 0;
 };
 
-// Segments of one format that are prepared together. Only the text decides where pieces end, so the
-// shards are the same on any number of ranks.
-using Piece = std::vector<Segment>;
+// Segments of one format that are prepared together. Only the text decides where partitions end, so
+// the shards are the same on any number of ranks.
+using Partition = std::vector<Segment>;
 
-// Recognises and reads the raw files, and cuts them into pieces of about `piece_bytes`. Collective.
-std::vector<Piece> survey(World& world, const std::vector<TextFile>& files, const Formats& formats,
-                          int64_t piece_bytes);
+// Recognises and reads the raw files, and cuts them into partitions of about `partition_bytes`.
+// Collective.
+std::vector<Partition> survey(World& world, const std::vector<TextFile>& files,
+                              const Formats& formats, int64_t partition_bytes);
 
 }  // namespace lockstep

@@ -12,13 +12,13 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t tokens_per_stretch = int64_t{1} << 24;
+constexpr int64_t tokens_per_range = int64_t{1} << 24;
 constexpr int64_t rows_per_read = int64_t{1} << 12;
 constexpr int64_t slow_chunk_bytes = int64_t{4} << 20;
 constexpr double seconds_worth_a_bar = 2;
 
 // Some rows of one shard, so that ranks can share even a single file.
-struct Stretch {
+struct RowRange {
   size_t shard;
   int64_t first_row;
   int64_t end_row;
@@ -34,18 +34,18 @@ struct Tally {
   uint64_t digest = 0;
 };
 
-std::vector<Stretch> stretches_of(const std::vector<Shard>& shards) {
-  std::vector<Stretch> stretches;
+std::vector<RowRange> ranges_of(const std::vector<Shard>& shards) {
+  std::vector<RowRange> ranges;
   int64_t rows_before = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
     const int64_t rows = shards[i].layout.examples();
-    const int64_t step = ceil_div(rows, shards[i].layout.tokens() / tokens_per_stretch + 1);
+    const int64_t step = ceil_div(rows, shards[i].layout.tokens() / tokens_per_range + 1);
     for (int64_t row = 0; row < rows; row += step) {
-      stretches.push_back({i, row, std::min(row + step, rows), rows_before});
+      ranges.push_back({i, row, std::min(row + step, rows), rows_before});
     }
     rows_before += rows;
   }
-  return stretches;
+  return ranges;
 }
 
 int64_t next_token_targets(const Example& row) {
@@ -74,24 +74,23 @@ void check_kind(const Shard& shard, const RowLimits& limits) {
                                        : "it has target_offsets, so it is for the task fusion_qa");
 }
 
-Tally scan_stretch(const Shard& shard, const Stretch& stretch, const RowLimits& limits) {
+Tally scan_range(const Shard& shard, const RowRange& range, const RowLimits& limits) {
   check_kind(shard, limits);
   ShardReader reader(shard, limits);
   Tally tally;
-  for (int64_t row = stretch.first_row; row < stretch.end_row;) {
-    reader.read_examples(
-        row, std::min(rows_per_read, stretch.end_row - row), [&](Example& example) {
-          const uint64_t hash = hash_of(example);
-          tally.targets += targets_of(example, limits, shard, row);
-          tally.longest = std::max(tally.longest, std::ssize(example.tokens));
-          for (const std::vector<int32_t>& target : example.targets) {
-            tally.longest_target = std::max(tally.longest_target, std::ssize(target));
-          }
-          tally.most_passages = std::max(tally.most_passages, std::ssize(example.passages));
-          tally.checksum += hash_at(hash, row);
-          tally.digest += hash_at(hash, stretch.rows_before_shard + row);
-          ++row;
-        });
+  for (int64_t row = range.first_row; row < range.end_row;) {
+    reader.read_examples(row, std::min(rows_per_read, range.end_row - row), [&](Example& example) {
+      const uint64_t hash = hash_of(example);
+      tally.targets += targets_of(example, limits, shard, row);
+      tally.longest = std::max(tally.longest, std::ssize(example.tokens));
+      for (const std::vector<int32_t>& target : example.targets) {
+        tally.longest_target = std::max(tally.longest_target, std::ssize(target));
+      }
+      tally.most_passages = std::max(tally.most_passages, std::ssize(example.passages));
+      tally.checksum += hash_at(hash, row);
+      tally.digest += hash_at(hash, range.rows_before_shard + row);
+      ++row;
+    });
   }
   return tally;
 }
@@ -137,14 +136,14 @@ std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files
 }
 
 DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits& limits) {
-  const std::vector<Stretch> stretches = stretches_of(shards);
+  const std::vector<RowRange> ranges = ranges_of(shards);
   const auto tallies = share_out<Tally>(
-      world, std::ssize(stretches), [&](int64_t first, int64_t end, std::vector<Tally>& results) {
+      world, std::ssize(ranges), [&](int64_t first, int64_t end, std::vector<Tally>& results) {
         const Stopwatch stopwatch;
         for (int64_t i = first; i < end; ++i) {
-          const Shard& shard = shards[stretches[i].shard];
+          const Shard& shard = shards[ranges[i].shard];
           progress::at("checking " + shard.path.string());
-          results.push_back(scan_stretch(shard, stretches[i], limits));
+          results.push_back(scan_range(shard, ranges[i], limits));
           if (stopwatch.seconds() < seconds_worth_a_bar) continue;
           log::status(
               static_cast<double>(results.size()) / static_cast<double>(end - first),
@@ -158,7 +157,7 @@ DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits
                       })};
   std::vector<uint64_t> checksums(shards.size());
   for (size_t i = 0; i < tallies.size(); ++i) {
-    checksums[stretches[i].shard] += tallies[i].checksum;
+    checksums[ranges[i].shard] += tallies[i].checksum;
     summary.digest += tallies[i].digest;
     summary.targets += tallies[i].targets;
     summary.longest = std::max(summary.longest, tallies[i].longest);
