@@ -11,6 +11,7 @@
 #include "data/batches/sampler.h"
 #include "data/shards/writer.h"
 #include "job/job.h"
+#include "tasks/tasks.h"
 #include "tokenizer/tokenizer.h"
 #include "train/checkpointer.h"
 
@@ -93,7 +94,7 @@ class Saved {
             parse_deck(fmt::format("{{task: causal_lm, batch: {{size: 1}}, data: {{max_length: 8}},"
                                    " model: {{config: {{n_layer: {}, n_embd: {}}}}}}}",
                                    toy ? 1 : 12, toy ? 12 : 768),
-                       "files_bench")),
+                       "files_bench", task_sections())),
         model_(ModelSource::find(world, deck_, ModelParts::weights)),
         replica_(world, deck_, model_, Mode::training),
         checkpointer_(world, folder) {

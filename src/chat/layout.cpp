@@ -12,10 +12,6 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view placeholder = "{content}";
-constexpr std::string_view how_to_state =
-    "State the layout in the deck: chat.layout=chatml, llama3, or custom with patterns like "
-    "chat.user='[INST] {content} [/INST]' and chat.assistant='{content}</s>' (see "
-    "docs/tokenizers.md)";
 
 std::string_view before_content(std::string_view turn) {
   return turn.substr(0, turn.find(placeholder));
@@ -80,8 +76,9 @@ class TokenCounter {
 
 class RuledLayout final : public ChatLayout {
  public:
-  RuledLayout(const Tokenizer& tokenizer, ChatRules rules, const std::string& where)
-      : tokenizer_(tokenizer), rules_(std::move(rules)) {
+  RuledLayout(const Tokenizer& tokenizer, ChatRules rules, std::string_view section,
+              const std::string& where)
+      : tokenizer_(tokenizer), rules_(std::move(rules)), section_(section) {
     const std::vector<int32_t> ending = tokenizer.encode(after_content(rules_.assistant));
     const auto end =
         std::ranges::find_if(ending, [&](int32_t id) { return tokenizer.is_special(id); });
@@ -125,9 +122,10 @@ class RuledLayout final : public ChatLayout {
     if (role == "user") return rules_.user;
     if (role == "assistant") return rules_.assistant;
     if (role == "system" && !rules_.system.empty()) return rules_.system;
-    if (role == "system") throw InputError("the layout has no system turn; set chat.system");
+    if (role == "system")
+      throw InputError("the layout has no system turn; set {}.system", section_);
     if (role == "tool" || role == "ipython" || role == "function") {
-      throw InputError("role {}: {}", excerpt(role), tool_calls_advice);
+      throw InputError("role {}: {}", excerpt(role), tool_calls_advice(section_));
     }
     throw InputError("role {} is not system, user or assistant", excerpt(role));
   }
@@ -159,14 +157,16 @@ class RuledLayout final : public ChatLayout {
 
   const Tokenizer& tokenizer_;
   ChatRules rules_;
+  std::string section_;
   int32_t end_of_turn_ = 0;
 };
 
-ChatRules custom_rules(const ChatSettings& settings, const std::string& where) {
+ChatRules custom_rules(const ChatSettings& settings, std::string_view section,
+                       const std::string& where) {
   const auto check = [&](std::string_view key, const std::string& turn) {
     const size_t at = turn.find(placeholder);
     if (at == std::string::npos || at != turn.rfind(placeholder)) {
-      throw InputError("{}: custom needs chat.{} to hold {} once", where, key, placeholder);
+      throw InputError("{}: custom needs {}.{} to hold {} once", where, section, key, placeholder);
     }
   };
   if (!settings.system.empty()) check("system", settings.system);
@@ -176,13 +176,17 @@ ChatRules custom_rules(const ChatSettings& settings, const std::string& where) {
 }
 
 ChatRules rules_for(const Tokenizer& tokenizer, const ChatSettings& settings,
-                    const std::string& where) {
-  if (settings.layout == "custom") return custom_rules(settings, where);
+                    std::string_view section, const std::string& where) {
+  if (settings.layout == "custom") return custom_rules(settings, section, where);
   if (!(settings.start + settings.system + settings.user + settings.assistant).empty()) {
     throw InputError("{}: the turns' patterns are for custom, not {}", where, settings.layout);
   }
   if (settings.layout == "chatml") return chatml_rules();
   if (settings.layout == "llama3") return llama3_rules();
+  const std::string how_to_state = fmt::format(
+      "State the layout in the deck: {0}.layout=chatml, llama3, or custom with patterns like "
+      "{0}.user='[INST] {1} [/INST]' and {0}.assistant='{1}</s>' (see docs/tokenizers.md)",
+      section, placeholder);
   if (tokenizer.chat_template().empty()) {
     throw InputError("{}: the tokenizer has no chat template. {}", where, how_to_state);
   }
@@ -196,15 +200,20 @@ ChatRules rules_for(const Tokenizer& tokenizer, const ChatSettings& settings,
 
 }  // namespace
 
-const std::string_view tool_calls_advice =
-    "tool calls are not supported. Write the tools, calls and results into the content of system, "
-    "assistant and user messages, and if their turns differ state a layout in the deck with "
-    "chat.layout=custom (see docs/tokenizers.md)";
+std::string tool_calls_advice(std::string_view section) {
+  return fmt::format(
+      "tool calls are not supported. Write the tools, calls and results into the content of "
+      "system, "
+      "assistant and user messages, and if their turns differ state a layout in the deck with "
+      "{}.layout=custom (see docs/tokenizers.md)",
+      section);
+}
 
 std::unique_ptr<ChatLayout> make_chat_layout(const Tokenizer& tokenizer,
-                                             const ChatSettings& settings,
+                                             const ChatSettings& settings, std::string_view section,
                                              const std::string& where) {
-  return std::make_unique<RuledLayout>(tokenizer, rules_for(tokenizer, settings, where), where);
+  return std::make_unique<RuledLayout>(tokenizer, rules_for(tokenizer, settings, section, where),
+                                       section, where);
 }
 
 }  // namespace lockstep

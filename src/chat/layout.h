@@ -9,7 +9,8 @@ struct ChatMessage {
   std::string content;
 };
 
-// The deck's section `chat`. A turn is a pattern around {content}, like "[INST] {content} [/INST]".
+// A task's section of the deck. A turn is a pattern around {content}, like "[INST] {content}
+// [/INST]".
 struct ChatSettings {
   std::string layout = "auto";  // auto (from the tokenizer's template), chatml, llama3 or custom
   std::string start;            // this and the turns are for custom
@@ -37,12 +38,13 @@ class ChatLayout {
   virtual int32_t end_of_turn() const = 0;
 };
 
-// The tokenizer must outlive it. `where` is that of chat.layout, and starts the errors.
+// The tokenizer must outlive it. Errors start with `where`, and advise keys of the deck's
+// `section`.
 std::unique_ptr<ChatLayout> make_chat_layout(const Tokenizer& tokenizer,
-                                             const ChatSettings& settings,
+                                             const ChatSettings& settings, std::string_view section,
                                              const std::string& where);
 
 // For a record with `tools` or `tool_calls`: what is unsupported, and what to do instead.
-extern const std::string_view tool_calls_advice;
+std::string tool_calls_advice(std::string_view section);
 
 }  // namespace lockstep

@@ -1,15 +1,19 @@
 #include "cli/arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 
 #include "cli/completion.h"
 #include "comm/agreement.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::cli {
 namespace {
 
-CLI::App* add_command(CLI::App& app, const char* name, const char* summary, const char* example) {
-  return app.add_subcommand(name, summary)->footer(std::string("Example:\n  ") + example);
+CLI::App* add_command(CLI::App& app, const char* name, const char* summary,
+                      const std::string& example) {
+  return app.add_subcommand(name, summary)->footer("Example:\n  " + example);
 }
 
 CLI::App* with_deck(CLI::App* command, Arguments& arguments) {
@@ -64,10 +68,12 @@ Arguments parse_arguments(int argc, char** argv) {
   app.require_subcommand(0, 1);
   constexpr const char* starts = "Start this many ranks; by default, one for each visible GPU";
 
+  const std::vector<std::string_view> tasks = task_names();
   CLI::App* init = add_command(app, "init", "Write a commented deck for a task",
-                               "lockstep init causal_lm book.yaml");
-  init->add_option("task", arguments.from,
-                   "causal_lm, dialogue, masked_lm, extractive, fusion_qa or chat")
+                               fmt::format("lockstep init {} book.yaml", tasks.front()));
+  init->add_option(
+          "task", arguments.from,
+          fmt::format("{} or {}", fmt::join(tasks.begin(), tasks.end() - 1, ", "), tasks.back()))
       ->required();
   init->add_option("file", arguments.to, "A new file, by default TASK.yaml; - for standard output");
 
@@ -91,7 +97,7 @@ Arguments parse_arguments(int argc, char** argv) {
       with_deck(predict, arguments)->add_option_group("Source")->require_option(0, 1);
   source->add_option(
       "--prompt", arguments.predict.prompt,
-      "One prompt; without a source, dialogue and chat read turns from standard input");
+      "One prompt; without a source, a task that converses reads turns from standard input");
   source->add_option("--input", arguments.predict.input, "A prompt on each line; gives JSON lines");
 
   CLI::App* plan = add_command(app, "plan", "Say what memory a run needs, without running it",

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "deck/keys.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::cli {
 namespace {
@@ -17,7 +18,7 @@ Words words_in(std::string text) {
 }
 
 Words values_of(std::string_view name) {
-  Deck unused;
+  Deck unused{.tasks = task_sections()};
   const std::vector<DeckKey> keys = deck_keys(unused);
   const auto key = std::ranges::find(keys, name, &DeckKey::name);
   if (key == keys.end()) return {};
@@ -27,7 +28,7 @@ Words values_of(std::string_view name) {
 }
 
 Words key_names() {
-  Deck unused;
+  Deck unused{.tasks = task_sections()};
   Words names;
   for (const DeckKey& key : deck_keys(unused)) names.push_back(std::string(key.name) + '=');
   return names;

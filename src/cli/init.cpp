@@ -9,66 +9,22 @@
 #include "files/files.h"
 #include "files/quantities.h"
 #include "files/utf8.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::cli {
 namespace {
 
-using Values = std::map<std::string_view, std::string_view>;
-
-struct Starter {
-  std::string_view task;
-  std::string_view purpose;
-  std::string_view data;
-  Values values;  // for a model that a laptop can train
-};
-
-const std::vector<Starter>& starters() {
-  static const std::vector<Starter> all{
-      {"causal_lm",
-       "A left-to-right model learns to continue text",
-       R"(plain text, or JSON lines of {"text": "..."})",
-       {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}},
-      {"dialogue",
-       "GPT-2 or XLNet learns to reply",
-       R"(a turn on each line with a blank line after each dialogue, or JSON lines of {"dialogue": ["Tea?", "Yes."]})",
-       {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}},
-      {"masked_lm",
-       "BERT, RoBERTa or XLM-R learns to fill in hidden words",
-       R"(plain text, or JSON lines of {"text": "..."})",
-       {{"model.from", "google-bert/bert-base-uncased"}, {"data.max_length", "256"}}},
-      {"extractive",
-       "BERT or RoBERTa learns to choose the sentences of a summary",
-       R"(JSON lines of {"source": ["A sentence.", "Another."], "target": "A summary."})",
-       {{"model.from", "google-bert/bert-base-uncased"}, {"optimizer.lr", "2.0e-5"}}},
-      {"fusion_qa",
-       "T5 learns to answer questions from passages",
-       R"(JSON lines of {"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",
-       {{"model.from", "google/flan-t5-small"},
-        {"data.max_length", "250"},
-        {"fusion_qa.passages", "10"},
-        {"optimizer.lr", "1.0e-4"}}},
-      {"chat",
-       "Llama or Qwen learns to be the assistant in conversations",
-       R"(JSON lines of {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})",
-       {{"model.from", "HuggingFaceTB/SmolLM2-135M-Instruct"},
-        {"data.max_length", "1024"},
-        {"optimizer.lr", "1.0e-4"}}},
-  };
-  return all;
-}
-
-const Starter& starter_for(const std::string& task) {
-  const auto found = std::ranges::find(starters(), lower_case(task), &Starter::task);
-  if (found != starters().end()) return *found;
-  std::vector<std::string_view> tasks;
-  for (const Starter& starter : starters()) tasks.push_back(starter.task);
+const TaskKind& kind_named(const std::string& task) {
+  const auto found = std::ranges::find(task_kinds(), lower_case(task), &TaskKind::name);
+  if (found != task_kinds().end()) return *found;
   throw InputError("command line: there is no task {}; expected one of {}", excerpt(task),
-                   fmt::join(tasks, ", "));
+                   fmt::join(task_names(), ", "));
 }
 
-std::string commented_deck(const Starter& starter, const std::string& file) {
-  Values values = starter.values;
-  values.insert({{"task", starter.task},
+std::string commented_deck(const TaskKind& kind, const std::string& file) {
+  const Starter& starter = kind.starter;
+  std::map<std::string_view, std::string_view> values = starter.values;
+  values.insert({{"task", kind.name()},
                  {"data.train", "null"},
                  {"data.valid", "null"},
                  {"batch.size", "8"},
@@ -82,11 +38,11 @@ std::string commented_deck(const Starter& starter, const std::string& file) {
       "# Among the formats that it may have:\n#   {}\n#\n"
       "# A key behind # is at its default.\n",
       starter.purpose, on_one_line(file), starter.data);
-  Deck unused;
+  Deck unused{.tasks = task_sections()};
   std::string_view open_section;
   for (const DeckKey& key : deck_keys(unused)) {
     const std::string_view section = section_of(key.name);
-    if (is_task(section) && section != starter.task) continue;
+    if (unused.find_task(section) != nullptr && section != kind.name()) continue;
     const bool is_nested = section != key.name;
     if (section != std::exchange(open_section, section)) {
       text += is_nested ? fmt::format("\n{}:\n", section) : "\n";
@@ -104,16 +60,16 @@ std::string commented_deck(const Starter& starter, const std::string& file) {
 }  // namespace
 
 void init(const std::string& task, std::string file) {
-  const Starter& starter = starter_for(task);
-  if (file == "-") return print(commented_deck(starter, "DECK"));
-  if (file.empty()) file = fmt::format("{}.yaml", starter.task);
+  const TaskKind& kind = kind_named(task);
+  if (file == "-") return print(commented_deck(kind, "DECK"));
+  if (file.empty()) file = fmt::format("{}.yaml", kind.name());
   if (fs::exists(fs::symlink_status(file))) {
     throw InputError(
         "{0}: it exists already; name a new file, as in: lockstep init {1} my-{1}.yaml", file,
-        starter.task);
+        kind.name());
   }
   make_folder(fs::path(file).parent_path());
-  write_file(file, commented_deck(starter, file));
+  write_file(file, commented_deck(kind, file));
   log::info("wrote {0}; next: lockstep train {0} data.train=TRAIN data.valid=VALID", file);
 }
 

@@ -7,6 +7,7 @@
 #include "job/job.h"
 #include "job/self_launch.h"
 #include "kernels/device.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::cli {
 namespace {
@@ -27,7 +28,7 @@ Deck read_deck(const Arguments& arguments) {
   if (!arguments.mistake.empty()) {
     throw InputError("command line: {}; see lockstep --help", arguments.mistake);
   }
-  return load_deck(arguments.deck, arguments.overrides);
+  return load_deck(arguments.deck, task_sections(), arguments.overrides);
 }
 
 // The launch depends on the deck. But a bad deck is left for the job, which reports it once.

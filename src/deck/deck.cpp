@@ -41,7 +41,8 @@ class DeckReader {
     const Yaml root = parse_yaml(text, deck_.file, true);
     if (root.kind == Kind::null) throw InputError("{}: the deck is empty", deck_.file);
     if (root.kind != Kind::map) {
-      throw InputError("{}: expected keys and values, as in 'task: causal_lm'", root.place);
+      throw InputError("{}: expected keys and values, as in 'task: {}'", root.place,
+                       deck_.tasks.front().name);
     }
     for (const Yaml& item : root.items) set(item.key, item);
   }
@@ -193,7 +194,7 @@ void refuse_idle_keys(const Deck& deck) {
   for (const Setting& setting : settings_of(deck)) {
     const std::string_view section = section_of(setting.key);
     const bool is_set = setting.value != setting.fallback;
-    if (is_set && is_task(section) && section != deck.task) {
+    if (is_set && deck.find_task(section) != nullptr && section != deck.task) {
       throw InputError("{}: it is for task {}, but the task is {}", deck.where(setting.key),
                        section, deck.task);
     }
@@ -236,7 +237,13 @@ std::string Deck::where(std::string_view key) const {
   return fmt::format("{}: {}", found == origins.end() ? file : found->second, key);
 }
 
-Deck load_deck(const fs::path& file, std::span<const std::string> overrides) {
+const TaskSection* Deck::find_task(std::string_view name) const {
+  const auto found = std::ranges::find(tasks, name, &TaskSection::name);
+  return found == tasks.end() ? nullptr : &*found;
+}
+
+Deck load_deck(const fs::path& file, std::vector<TaskSection> tasks,
+               std::span<const std::string> overrides) {
   LineReader reader(file);
   std::string text;
   for (std::string_view part; !(part = reader.next_part()).empty();) {
@@ -245,13 +252,12 @@ Deck load_deck(const fs::path& file, std::span<const std::string> overrides) {
       throw InputError("{}: over 1 MiB, which is too large for a deck", file.string());
     }
   }
-  return parse_deck(text, file.string(), overrides);
+  return parse_deck(text, file.string(), std::move(tasks), overrides);
 }
 
-Deck parse_deck(std::string_view yaml, const std::string& file,
+Deck parse_deck(std::string_view yaml, const std::string& file, std::vector<TaskSection> tasks,
                 std::span<const std::string> overrides) {
-  Deck deck;
-  deck.file = file;
+  Deck deck{.tasks = std::move(tasks), .file = file};
   DeckReader reader(deck);
   reader.read_file(yaml);
   for (const std::string& argument : overrides) reader.read_override(argument);
@@ -264,8 +270,8 @@ std::vector<Setting> settings_of(const Deck& deck) {
   Deck copy = deck;
   std::vector<Setting> settings;
   for (const DeckKey& key : deck_keys(copy)) {
-    Setting& setting =
-        settings.emplace_back(Setting{std::string(key.name), spell(key), defines_run(key.name)});
+    Setting& setting = settings.emplace_back(
+        Setting{std::string(key.name), spell(key), defines_run(deck, key.name)});
     if (key.fallback.empty()) continue;
     assign(key, parse_yaml(key.fallback, deck.file, false));
     setting.fallback = spell(key);

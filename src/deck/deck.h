@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -11,7 +12,16 @@
 
 namespace lockstep {
 
-// A run's settings. Defaults, ranges and meanings are in deck_keys.cpp, so get one from load_deck
+struct DeckKey;
+
+// A choice of `task`, with the section of the deck that has its name.
+struct TaskSection {
+  std::string_view name;
+  std::any options;
+  std::vector<DeckKey> (*keys)(std::any& options) = nullptr;  // null if it has none
+};
+
+// A run's settings. Defaults, ranges and meanings are in keys.cpp, so get one from load_deck
 // or parse_deck. Choices are in lower case; `null` and `auto` are an empty optional, string or
 // list.
 struct Deck {
@@ -32,31 +42,7 @@ struct Deck {
     bool skip_bad{};
     std::vector<double> weights;
   } data;
-  struct {
-    std::string layout;  // auto, roles or eos
-    int64_t history{};
-    std::optional<int64_t> turn_length;
-    bool turn_types{};
-  } dialogue;
-  struct {
-    double rate{};
-    bool line_by_line{};
-    std::optional<int64_t> mask_id;
-  } masked_lm;
-  struct {
-    int64_t sentences{};
-  } extractive;
-  struct {
-    int64_t passages{};
-    int64_t answer_length{};
-  } fusion_qa;
-  struct {
-    std::string layout;  // auto, chatml, llama3 or custom
-    std::string start;
-    std::string system;
-    std::string user;
-    std::string assistant;
-  } chat;
+  std::vector<TaskSection> tasks;
   struct {
     std::optional<int64_t> rank;  // absent without LoRA
     double alpha{};
@@ -127,6 +113,13 @@ struct Deck {
   } predict;
   std::string output;
 
+  // The values in the section of the chosen task.
+  template <class Options>
+  const Options& options() const {
+    return std::any_cast<const Options&>(find_task(task)->options);
+  }
+  const TaskSection* find_task(std::string_view name) const;  // or null
+
   // The start of an error about a key: "deck.yaml: line 7: batch.size", "command line: batch.size"
   // or, for a default, "deck.yaml: batch.size". Keys inside model.config have origins too.
   std::string where(std::string_view key) const;
@@ -137,8 +130,9 @@ struct Deck {
 
 // `overrides` are the command line's "a.b=value". Every fault is an InputError. data.train is left
 // for the commands that use it to demand.
-Deck load_deck(const std::filesystem::path& file, std::span<const std::string> overrides = {});
-Deck parse_deck(std::string_view yaml, const std::string& file,
+Deck load_deck(const std::filesystem::path& file, std::vector<TaskSection> tasks,
+               std::span<const std::string> overrides = {});
+Deck parse_deck(std::string_view yaml, const std::string& file, std::vector<TaskSection> tasks,
                 std::span<const std::string> overrides = {});
 
 // Every key with its value; it loads back to the same settings.

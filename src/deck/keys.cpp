@@ -1,40 +1,20 @@
 // The table of keys. A test keeps the reference in docs/decks.md equal to it.
 #include "deck/keys.h"
 
+#include <algorithm>
+
 namespace lockstep {
-namespace {
-
-using Form = Rule::Form;
-
-constexpr Rule any;
-constexpr Rule verbatim{.form = Form::verbatim};
-constexpr Rule positive{.low = 0, .above_low = true};
-constexpr Rule share{.low = 0, .high = 1};
-constexpr Rule share_below_one{.low = 0, .high = 1, .below_high = true};
-constexpr Rule share_above_zero{.low = 0, .high = 1, .above_low = true};
-constexpr Rule duration{.form = Form::duration, .low = 0, .high = 1e9, .above_low = true};
-constexpr Rule bytes{.form = Form::bytes, .low = 1};
-// Far beyond any real run, and small enough that products with them cannot overflow.
-constexpr double billion = 1e9;
-
-constexpr Rule at_least(double low) { return {.low = low}; }
-constexpr Rule between(double low, double high) { return {.low = low, .high = high}; }
-constexpr Rule one_of(std::string_view words) { return {.form = Form::choice, .choices = words}; }
-constexpr Rule implemented(std::string_view words) {
-  return {.form = Form::implemented, .choices = words};
-}
-
-}  // namespace
 
 std::vector<DeckKey> deck_keys(Deck& deck) {
-  return {
-      {"task", &deck.task,
-       implemented("causal_lm, dialogue, masked_lm, extractive, fusion_qa, chat"), "",
-       "What the model learns"},
+  using namespace rules;
+  std::string tasks;
+  for (const TaskSection& task : deck.tasks) (tasks += tasks.empty() ? "" : ", ") += task.name;
+  std::vector<DeckKey> keys{
+      {"task", &deck.task, implemented(tasks), "", "What the model learns"},
 
       {"model.from", &deck.model.from, any, "null",
        "A Hugging Face folder, a hub name, or a file of weights"},
-      {"model.config", &deck.model.config, Rule{.form = Form::json}, "{}",
+      {"model.config", &deck.model.config, Rule{.form = Rule::Form::json}, "{}",
        "Keys of config.json; without `from`, they describe a new model with random weights"},
       {"model.tokenizer", &deck.model.tokenizer, any, "null",
        "A folder, a hub name or `bytes`; by default the model's own. Shards need none"},
@@ -55,38 +35,6 @@ std::vector<DeckKey> deck_keys(Deck& deck) {
        "Skip and count malformed records, instead of stopping"},
       {"data.weights", &deck.data.weights, positive, "null",
        "For each entry of `data.train`, its share of the examples that are drawn"},
-
-      {"dialogue.layout", &deck.dialogue.layout, one_of("auto, roles, eos"), "auto",
-       "Turns marked with speaker tokens, or joined by the end token as in DialoGPT"},
-      {"dialogue.history", &deck.dialogue.history, between(1, 1e6), "2",
-       "For `roles`: the most turns before a reply"},
-      {"dialogue.turn_length", &deck.dialogue.turn_length, between(2, billion), "null",
-       "For `roles`: the tokens that a turn keeps"},
-      {"dialogue.turn_types", &deck.dialogue.turn_types, any, "false",
-       "For `eos`: use each turn's number as its token type"},
-
-      {"masked_lm.rate", &deck.masked_lm.rate, share_above_zero, "0.15",
-       "The share of the tokens that get a label"},
-      {"masked_lm.line_by_line", &deck.masked_lm.line_by_line, any, "false",
-       "Each line is an example, or else the text is cut into blocks"},
-      {"masked_lm.mask_id", &deck.masked_lm.mask_id, between(0, billion), "null",
-       "The mask token, for shards without a tokenizer"},
-
-      {"extractive.sentences", &deck.extractive.sentences, between(1, 1e6), "3",
-       "The most sentences in a summary"},
-
-      {"fusion_qa.passages", &deck.fusion_qa.passages, between(1, 1e4), "100",
-       "The most passages that a question keeps"},
-      {"fusion_qa.answer_length", &deck.fusion_qa.answer_length, between(2, 1e6), "50",
-       "The most tokens in an answer, with its end token"},
-
-      {"chat.layout", &deck.chat.layout, one_of("auto, chatml, llama3, custom"), "auto",
-       "How messages are written out; `auto` goes by the tokenizer's template"},
-      {"chat.start", &deck.chat.start, verbatim, "null", "For `custom`: the text before all turns"},
-      {"chat.system", &deck.chat.system, verbatim, "null",
-       "For `custom`: a system turn, as a pattern around `{content}`"},
-      {"chat.user", &deck.chat.user, verbatim, "null", "The same for the user's turns"},
-      {"chat.assistant", &deck.chat.assistant, verbatim, "null", "The same for the assistant's"},
 
       {"lora.rank", &deck.lora.rank, between(1, 4096), "null",
        "Freeze the model, and train adapters of this rank"},
@@ -191,17 +139,21 @@ std::vector<DeckKey> deck_keys(Deck& deck) {
       {"output", &deck.output, any, "null",
        "The run folder; by default `runs/` and the deck's name"},
   };
+  // The tasks' sections follow `data`.
+  auto at = std::ranges::find(keys, "lora.rank", &DeckKey::name);
+  for (TaskSection& task : deck.tasks) {
+    if (task.keys == nullptr) continue;
+    const std::vector<DeckKey> own = task.keys(task.options);
+    at = keys.insert(at, own.begin(), own.end()) + std::ssize(own);
+  }
+  return keys;
 }
 
-bool is_task(std::string_view section) {
-  return section == "dialogue" || section == "masked_lm" || section == "extractive" ||
-         section == "fusion_qa" || section == "chat";
-}
-
-bool defines_run(std::string_view key) {
+bool defines_run(const Deck& deck, std::string_view key) {
   const std::string_view section = section_of(key);
   return section == "task" || section == "model" || section == "data" || section == "optimizer" ||
-         section == "lora" || is_task(section) || key == "batch.size" || key == "train.seed";
+         section == "lora" || deck.find_task(section) != nullptr || key == "batch.size" ||
+         key == "train.seed";
 }
 
 }  // namespace lockstep

@@ -30,7 +30,7 @@ std::string kind_of(const Rule& rule, const std::string* /*field*/) {
   if (rule.form == Form::plain) return "a name";
   if (rule.form == Form::verbatim) return "a text";
   const size_t last = rule.choices.rfind(", ");
-  if (last == std::string_view::npos) return std::string(rule.choices);
+  if (last == std::string::npos) return rule.choices;
   return fmt::format("{} or {}", rule.choices.substr(0, last), rule.choices.substr(last + 2));
 }
 std::string kind_of(const Rule& rule, const Texts* /*field*/) {

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "files/json.h"
 #include "job/run_folder.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::report {
 namespace {
@@ -85,7 +86,7 @@ std::string end_of(const fs::path& path) {
 
 std::vector<Setting> settings_in(const fs::path& deck) {
   try {
-    return settings_of(load_deck(deck));
+    return settings_of(load_deck(deck, task_sections()));
   } catch (const InputError& error) {
     log::warn("{}; the report goes without its settings", error.what());
     return {};

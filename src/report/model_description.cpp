@@ -10,6 +10,7 @@
 #include "models/model.h"
 #include "models/model_config.h"
 #include "report/descriptions.h"
+#include "tasks/tasks.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::report {
@@ -86,7 +87,7 @@ std::string progress_lines(const RunState& state) {
 // Without the keys that are at their defaults.
 std::string definition_lines(const Manifest& manifest) {
   std::set<std::pair<std::string, std::string>> defaults;
-  for (const Setting& setting : settings_of(Deck{}))
+  for (const Setting& setting : settings_of(Deck{.tasks = task_sections()}))
     defaults.emplace(setting.key, setting.fallback);
   std::string text = "\n\nA resume must keep:";
   for (const Fact& fact : manifest.definition) {

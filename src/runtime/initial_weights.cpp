@@ -151,9 +151,8 @@ Source initial_weights(Replica& replica, const ModelSource& model, uint64_t seed
     stored->match_all(replica.plan().graph.parameters());
   });
   if (model.stored_vocabulary > 0 && replica.plan().request.mode != Mode::training) {
-    log::warn(
-        "the deck adds tokens that this model never learnt; a dialogue model that was "
-        "trained without roles needs dialogue.layout=eos");
+    log::warn("the deck adds tokens that this model never learnt{}",
+              model.task->added_tokens_advice());
   }
   // Under ZeRO each rank reads only its slice, so unequal files would blend unnoticed.
   require_agreement(replica.world(), {{"the digest of the weights", stored->sample_digest()}});

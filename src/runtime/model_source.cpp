@@ -8,6 +8,7 @@
 #include "core/digest.h"
 #include "core/log.h"
 #include "core/progress.h"
+#include "tasks/tasks.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep {

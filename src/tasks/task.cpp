@@ -6,20 +6,6 @@
 
 namespace lockstep {
 
-const TaskKind& task_kind(const Deck& deck) {
-  static const std::vector<TaskKind> kinds{
-      {"causal_lm", make_causal_lm, "gpt2"},
-      {"dialogue", make_dialogue, "gpt2", HeadKind::words, add_dialogue_tokens},
-      {"masked_lm", make_masked_lm, "bert", HeadKind::words, add_mask_token},
-      {"extractive", make_extractive, "bert", HeadKind::scores},
-      {"fusion_qa", make_fusion_qa, "t5"},
-      {"chat", make_chat, "llama"},
-  };
-  const auto kind = std::ranges::find(kinds, deck.task, &TaskKind::name);
-  if (kind == kinds.end()) throw InputError("{}: it is not implemented", deck.where("task"));
-  return *kind;
-}
-
 void TaskSetup::refuse_model(std::string_view kind) const {
   throw InputError("{}: {} needs {}, but the model's type is {}", deck.where("task"), deck.task,
                    kind, model_type);

@@ -7,7 +7,7 @@
 
 #include "data/dataset.h"
 #include "data/records/format.h"
-#include "deck/deck.h"
+#include "deck/keys.h"
 #include "models/model.h"
 #include "tasks/generation.h"
 #include "tokenizer/tokenizer.h"
@@ -114,6 +114,8 @@ class Task {
   virtual Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const = 0;
   // Whether `predict` without a prompt holds a conversation.
   virtual bool converses() const { return false; }
+  // Ends the warning that a trained model meets tokens which it never learnt: "; ...".
+  virtual std::string_view added_tokens_advice() const { return ""; }
   // The most tokens of a sequence in `predict`, generated ones included.
   virtual int64_t context_length() const { return setup_.max_length; }
 
@@ -128,15 +130,30 @@ class Task {
   TaskSetup setup_;
 };
 
+template <class Kind>
+std::unique_ptr<Task> make_task(const TaskSetup& setup) {
+  return std::make_unique<Kind>(setup);
+}
+
+// What `lockstep init` says and sets for a task.
+struct Starter {
+  std::string_view purpose;
+  std::string_view data;
+  std::map<std::string_view, std::string_view> values;  // for a model that a laptop can train
+};
+
+// All that the rest of the program knows of a task before it is made.
 struct TaskKind {
-  std::string_view name;
+  TaskSection section;
   std::unique_ptr<Task> (*make)(const TaskSetup&);
   std::string_view usual_model;  // the type of a new model, unless the deck names one
   HeadKind head = HeadKind::words;
   // Optional. It runs before the model is made, so that the embedding grows with the tokenizer.
   void (*add_tokens)(const Deck&, Tokenizer&) = nullptr;
+  Starter starter;
+
+  std::string_view name() const { return section.name; }
 };
-const TaskKind& task_kind(const Deck& deck);
 
 // The text of a prompt that is a text itself, or an object with `prompt` or `text`.
 const std::string& prompt_text(const Record& record);

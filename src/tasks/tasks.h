@@ -2,15 +2,13 @@
 
 #include "tasks/task.h"
 
+// The tasks that there are.
 namespace lockstep {
 
-std::unique_ptr<Task> make_causal_lm(const TaskSetup& setup);
-std::unique_ptr<Task> make_dialogue(const TaskSetup& setup);
-void add_dialogue_tokens(const Deck& deck, Tokenizer& tokenizer);
-std::unique_ptr<Task> make_extractive(const TaskSetup& setup);
-std::unique_ptr<Task> make_masked_lm(const TaskSetup& setup);
-void add_mask_token(const Deck& deck, Tokenizer& tokenizer);
-std::unique_ptr<Task> make_fusion_qa(const TaskSetup& setup);
-std::unique_ptr<Task> make_chat(const TaskSetup& setup);
+const std::vector<TaskKind>& task_kinds();
+const TaskKind& task_kind(const Deck& deck);
+std::vector<std::string_view> task_names();
+// For load_deck.
+std::vector<TaskSection> task_sections();
 
 }  // namespace lockstep

@@ -39,7 +39,7 @@ class Tokenizer {
   // By its spelling in the vocabulary, like "[CLS]" or "<|im_end|>".
   virtual std::optional<int32_t> id_of(std::string_view spelling) const = 0;
   virtual std::optional<int32_t> find_token(TokenRole role) const = 0;
-  // Lacking it is an InputError that names the tokenizer and `needed_by`, like "task masked_lm".
+  // Lacking it is an InputError that names the tokenizer and `needed_by`, like "task NAME".
   virtual int32_t token(TokenRole role, std::string_view needed_by) const = 0;
   std::optional<int32_t> end_token() const { return find_token(TokenRole::eos); }
   // Whether it has a role or was added as special. Masking and readable() leave these alone.

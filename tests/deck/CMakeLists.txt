@@ -1,1 +1,1 @@
-lockstep_test(deck SOURCES deck_test.cpp LINKS lockstep_deck)
+lockstep_test(deck SOURCES deck_test.cpp LINKS lockstep_tasks)

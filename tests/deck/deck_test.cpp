@@ -3,6 +3,7 @@
 #include <random>
 
 #include "deck/keys.h"
+#include "tasks/tasks.h"
 #include "tests/files/scratch.h"
 
 namespace lockstep {
@@ -13,7 +14,7 @@ using Strings = std::vector<std::string>;
 constexpr const char* minimal = "task: causal_lm\nmodel: {from: gpt2}\n";
 
 Deck deck_with(const std::string& more, const Strings& overrides = {}) {
-  return parse_deck(minimal + more, "in/a.yaml", overrides);
+  return parse_deck(minimal + more, "in/a.yaml", task_sections(), overrides);
 }
 
 TEST(Deck, HasTheDocumentedDefaults) {
@@ -62,7 +63,8 @@ TEST(Deck, ReadsValuesAsPeopleSpellThem) {
     const std::vector<Setting> settings = settings_of(deck);
     const std::string key = argument.substr(0, argument.find('='));
     EXPECT_EQ(std::ranges::find(settings, key, &Setting::key)->value, value) << argument;
-    EXPECT_EQ(to_yaml(parse_deck(to_yaml(deck), "other.yaml")), to_yaml(deck)) << argument;
+    EXPECT_EQ(to_yaml(parse_deck(to_yaml(deck), "other.yaml", task_sections())), to_yaml(deck))
+        << argument;
   }
 }
 
@@ -151,8 +153,10 @@ TEST(Deck, NamesTheLineAndTheCause) {
               HasSubstr("command line: task: 'poems' is not implemented"));
   EXPECT_THAT(error_of([] { deck_with("", {"batch.size"}); }), HasSubstr("expected key=value"));
   EXPECT_THAT(error_of([] { deck_with("", {"model.from=null"}); }), HasSubstr("from: missing"));
-  EXPECT_THAT(error_of([] { parse_deck("model: {from: a}", "a"); }), HasSubstr("task: missing"));
-  EXPECT_EQ(error_of([] { parse_deck("# nothing\n", "a"); }), "a: the deck is empty");
+  EXPECT_THAT(error_of([] { parse_deck("model: {from: a}", "a", task_sections()); }),
+              HasSubstr("task: missing"));
+  EXPECT_EQ(error_of([] { parse_deck("# nothing\n", "a", task_sections()); }),
+            "a: the deck is empty");
 }
 
 TEST(Deck, DamageGivesOnlyInputErrors) {
@@ -164,7 +168,7 @@ TEST(Deck, DamageGivesOnlyInputErrors) {
     std::string text = whole;
     for (int i = 0; i <= trial % 3; ++i)
       text[random() % text.size()] = marks[random() % marks.size()];
-    refused += error_of([&] { parse_deck(text, "a"); }).starts_with("a: ") ? 1 : 0;
+    refused += error_of([&] { parse_deck(text, "a", task_sections()); }).starts_with("a: ") ? 1 : 0;
   }
   EXPECT_GT(refused, 1000);
 }
@@ -184,10 +188,11 @@ TEST(Deck, KnowsWhatDefinesARun) {
 }
 
 TEST(Deck, TheReferenceListsEveryKey) {
-  Deck deck;
+  Deck deck{.tasks = task_sections()};
   std::string table = "| Key | Default | Value | Meaning |\n|---|---|---|---|\n";
   for (const DeckKey& key : deck_keys(deck)) {
-    table += fmt::format("| `{}`{} | {} | {} | {} |\n", key.name, defines_run(key.name) ? " ●" : "",
+    table += fmt::format("| `{}`{} | {} | {} | {} |\n", key.name,
+                         defines_run(deck, key.name) ? " ●" : "",
                          key.fallback.empty() ? "required" : fmt::format("`{}`", key.fallback),
                          describe(key), key.meaning);
   }

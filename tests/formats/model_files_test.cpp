@@ -94,8 +94,8 @@ TEST_F(Safetensors, RefusesADamagedFile) {
 
 TEST_F(Config, MergesTheDeckAndNamesWhereAKeyCameFrom) {
   write_file("config.json", R"({"n_layer": 12, "n_head": "x", "n_inner": null, "eps": 1e-5})");
-  const Deck deck =
-      parse_deck("task: causal_lm\nmodel:\n  config: {n_layer: 2, tied: 1.5}\n", "a.yaml");
+  const Deck deck = parse_deck("task: causal_lm\nmodel:\n  config: {n_layer: 2, tied: 1.5}\n",
+                               "a.yaml", {{"causal_lm"}});
   const ModelConfig config = ModelConfig::load(".", deck);
   EXPECT_EQ(config.integer("n_layer"), 2);
   EXPECT_EQ(config.integer("n_inner", 7), 7);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/random.h"
-#include "tasks/task.h"
+#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -12,7 +12,8 @@ TEST(Masks, FollowBertsRecipe) {
   constexpr int32_t opening = 101;
   constexpr int32_t mask = 103;
   constexpr int32_t word = 500;
-  const Deck deck = parse_deck("task: masked_lm\nmodel: {config: {model_type: bert}}", "deck");
+  const Deck deck =
+      parse_deck("task: masked_lm\nmodel: {config: {model_type: bert}}", "deck", task_sections());
   ModelConfig config = ModelConfig::load("", deck);
   ConfigReader reader(config, {}, HeadKind::words);
   const auto task = task_kind(deck).make({deck, make_model(reader), "bert", 512});

@@ -51,7 +51,7 @@ Json lay_out(const Tokenizer& tokenizer, const Json& request) {
       tokenizer,
       {request.value("layout", "auto"), request.value("start", ""), request.value("system", ""),
        request.value("user", ""), request.value("assistant", "")},
-      "chat.layout");
+      "chat", "chat.layout");
   std::vector<ChatMessage> messages;
   for (const Json& message : request["chat"]) {
     messages.push_back({message["role"], message["content"]});

@@ -5,7 +5,6 @@
 #include "files/utf8.h"
 #include "files/yaml.h"
 #include "tasks/next_token.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -45,8 +44,13 @@ class CausalLm final : public NextTokenTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_causal_lm(const TaskSetup& setup) {
-  return std::make_unique<CausalLm>(setup);
+TaskKind causal_lm_task() {
+  return {.section = {"causal_lm"},
+          .make = make_task<CausalLm>,
+          .usual_model = "gpt2",
+          .starter = {"A left-to-right model learns to continue text",
+                      R"(plain text, or JSON lines of {"text": "..."})",
+                      {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}}};
 }
 
 }  // namespace lockstep

@@ -9,10 +9,24 @@
 #include "files/utf8.h"
 #include "files/yaml.h"
 #include "tasks/next_token.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
+
+struct ChatOptions : ChatSettings {};
+
+std::vector<DeckKey> keys_of(ChatOptions& options) {
+  using namespace rules;
+  return {
+      {"chat.layout", &options.layout, one_of("auto, chatml, llama3, custom"), "auto",
+       "How messages are written out; `auto` goes by the tokenizer's template"},
+      {"chat.start", &options.start, verbatim, "null", "For `custom`: the text before all turns"},
+      {"chat.system", &options.system, verbatim, "null",
+       "For `custom`: a system turn, as a pattern around `{content}`"},
+      {"chat.user", &options.user, verbatim, "null", "The same for the user's turns"},
+      {"chat.assistant", &options.assistant, verbatim, "null", "The same for the assistant's"},
+  };
+}
 
 struct Conversation {
   std::vector<ChatMessage> messages;
@@ -25,7 +39,8 @@ struct Conversation {
 };
 
 void refuse_tools(const Field& field) {
-  if (field.exists() && !(field.is_list() && field.items().empty())) field.fail(tool_calls_advice);
+  if (field.exists() && !(field.is_list() && field.items().empty()))
+    field.fail(tool_calls_advice("chat"));
 }
 
 // A string, or a list of parts.
@@ -140,8 +155,7 @@ class Chat final : public NextTokenTask {
   const ChatLayout& layout() const {
     const std::scoped_lock lock(making_layout_);
     if (!layout_) {
-      const auto& [name, start, system, user, assistant] = deck().chat;
-      layout_ = make_chat_layout(tokenizer(), {name, start, system, user, assistant},
+      layout_ = make_chat_layout(tokenizer(), deck().options<ChatOptions>(), "chat",
                                  deck().where("chat.layout"));
     }
     return *layout_;
@@ -173,6 +187,17 @@ class Chat final : public NextTokenTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_chat(const TaskSetup& setup) { return std::make_unique<Chat>(setup); }
+TaskKind chat_task() {
+  return {
+      .section = task_section<ChatOptions>("chat"),
+      .make = make_task<Chat>,
+      .usual_model = "llama",
+      .starter = {
+          "Llama or Qwen learns to be the assistant in conversations",
+          R"(JSON lines of {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})",
+          {{"model.from", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+           {"data.max_length", "1024"},
+           {"optimizer.lr", "1.0e-4"}}}};
+}
 
 }  // namespace lockstep

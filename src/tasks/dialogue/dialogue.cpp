@@ -5,7 +5,6 @@
 #include "tasks/dialogue/layouts.h"
 #include "tasks/dialogue/two_streams.h"
 #include "tasks/next_token.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -48,6 +47,9 @@ class DialogueTask final : public Objective {
   }
 
   bool converses() const override { return true; }
+  std::string_view added_tokens_advice() const override {
+    return "; a dialogue model that was trained without roles needs dialogue.layout=eos";
+  }
 
  private:
   std::shared_ptr<const DialogueLayout> layout() const {
@@ -55,13 +57,39 @@ class DialogueTask final : public Objective {
   }
 };
 
-}  // namespace
-
 std::unique_ptr<Task> make_dialogue(const TaskSetup& setup) {
   if (dynamic_cast<const TwoStreamModel*>(setup.model.get()) != nullptr) {
     return std::make_unique<DialogueTask<TwoStreamTask>>(setup);
   }
   return std::make_unique<DialogueTask<NextTokenTask>>(setup);
+}
+
+}  // namespace
+
+std::vector<DeckKey> keys_of(DialogueOptions& options) {
+  using namespace rules;
+  return {
+      {"dialogue.layout", &options.layout, one_of("auto, roles, eos"), "auto",
+       "Turns marked with speaker tokens, or joined by the end token as in DialoGPT"},
+      {"dialogue.history", &options.history, between(1, 1e6), "2",
+       "For `roles`: the most turns before a reply"},
+      {"dialogue.turn_length", &options.turn_length, between(2, billion), "null",
+       "For `roles`: the tokens that a turn keeps"},
+      {"dialogue.turn_types", &options.turn_types, any, "false",
+       "For `eos`: use each turn's number as its token type"},
+  };
+}
+
+TaskKind dialogue_task() {
+  return {
+      .section = task_section<DialogueOptions>("dialogue"),
+      .make = make_dialogue,
+      .usual_model = "gpt2",
+      .add_tokens = add_dialogue_tokens,
+      .starter = {
+          "GPT-2 or XLNet learns to reply",
+          R"(a turn on each line with a blank line after each dialogue, or JSON lines of {"dialogue": ["Tea?", "Yes."]})",
+          {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}}};
 }
 
 }  // namespace lockstep

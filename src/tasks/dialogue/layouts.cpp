@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -45,10 +44,10 @@ class RoleLayout final : public DialogueLayout {
  public:
   static constexpr std::array spellings{"<sp1>", "<sp2>", "<hst>", "<rsp>"};
 
-  RoleLayout(const Deck& deck, const Tokenizer& tokenizer, int64_t max_length)
+  RoleLayout(const DialogueOptions& options, const Tokenizer& tokenizer, int64_t max_length)
       : tokenizer_(tokenizer),
-        history_(deck.dialogue.history),
-        turn_length_(deck.dialogue.turn_length.value_or(INT32_MAX)),
+        history_(options.history),
+        turn_length_(options.turn_length.value_or(INT32_MAX)),
         room_(max_length - 3),
         eos_(tokenizer.token(TokenRole::eos, "task dialogue")),
         bos_(tokenizer.find_token(TokenRole::bos).value_or(eos_)),
@@ -118,10 +117,10 @@ class RoleLayout final : public DialogueLayout {
 // turn eos turn eos..., as in DialoGPT.
 class EosLayout final : public DialogueLayout {
  public:
-  EosLayout(const Deck& deck, const Tokenizer& tokenizer, int64_t max_length)
+  EosLayout(const DialogueOptions& options, const Tokenizer& tokenizer, int64_t max_length)
       : tokenizer_(tokenizer),
         max_length_(max_length),
-        has_types_(deck.dialogue.turn_types),
+        has_types_(options.turn_types),
         eos_(tokenizer.token(TokenRole::eos, "task dialogue")) {}
 
   // A window closes when the next turn would not fit, and the next one starts from its last turn.
@@ -198,7 +197,7 @@ bool knows_roles(const Tokenizer& tokenizer) {
 }  // namespace
 
 void add_dialogue_tokens(const Deck& deck, Tokenizer& tokenizer) {
-  const std::string& layout = deck.dialogue.layout;
+  const std::string& layout = deck.options<DialogueOptions>().layout;
   const auto& sources = deck.data.train.empty() ? deck.data.valid : deck.data.train;
   if (layout == "roles" || (layout == "auto" && holds_whole_dialogues(sources, deck.data.format))) {
     for (const char* spelling : RoleLayout::spellings) tokenizer.add_token(spelling);
@@ -207,10 +206,11 @@ void add_dialogue_tokens(const Deck& deck, Tokenizer& tokenizer) {
 
 std::unique_ptr<DialogueLayout> dialogue_layout(const Deck& deck, const Tokenizer& tokenizer,
                                                 int64_t max_length) {
-  if (deck.dialogue.layout != "eos" && knows_roles(tokenizer)) {
-    return std::make_unique<RoleLayout>(deck, tokenizer, max_length);
+  const auto& options = deck.options<DialogueOptions>();
+  if (options.layout != "eos" && knows_roles(tokenizer)) {
+    return std::make_unique<RoleLayout>(options, tokenizer, max_length);
   }
-  return std::make_unique<EosLayout>(deck, tokenizer, max_length);
+  return std::make_unique<EosLayout>(options, tokenizer, max_length);
 }
 
 }  // namespace lockstep

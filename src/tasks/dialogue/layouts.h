@@ -8,6 +8,13 @@
 
 namespace lockstep {
 
+struct DialogueOptions {
+  std::string layout;  // auto, roles or eos
+  int64_t history{};
+  std::optional<int64_t> turn_length;
+  bool turn_types{};
+};
+
 // How turns become tokens.
 class DialogueLayout {
  public:
@@ -18,6 +25,8 @@ class DialogueLayout {
   virtual Example prompt(std::span<const std::string> history, int64_t most) const = 0;
 };
 
+// Those of the layout `roles`, if the deck or its data call for it.
+void add_dialogue_tokens(const Deck& deck, Tokenizer& tokenizer);
 // The layout that the deck and the tokenizer call for. Both must outlive it.
 std::unique_ptr<DialogueLayout> dialogue_layout(const Deck& deck, const Tokenizer& tokenizer,
                                                 int64_t max_length);

@@ -10,10 +10,18 @@
 #include "metrics/rouge.h"
 #include "tasks/encoder_task.h"
 #include "tasks/extractive/documents.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
+
+struct ExtractiveOptions {
+  int64_t sentences{};
+};
+
+std::vector<DeckKey> keys_of(ExtractiveOptions& options) {
+  return {{"extractive.sentences", &options.sentences, rules::between(1, 1e6), "3",
+           "The most sentences in a summary"}};
+}
 
 // Against several references, each measure takes its best.
 void add_rouge(Sentences summary, Sentences references, Tally& tally) {
@@ -104,7 +112,9 @@ class Extractive final : public EncoderTask {
   }
 
  private:
-  int most_sentences() const { return static_cast<int>(deck().extractive.sentences); }
+  int most_sentences() const {
+    return static_cast<int>(deck().options<ExtractiveOptions>().sentences);
+  }
 
   DocumentLayout layout() const {
     return {tokenizer(),     opening(), closing(), setup().max_length, model().sizes().types > 1,
@@ -127,8 +137,15 @@ class Extractive final : public EncoderTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_extractive(const TaskSetup& setup) {
-  return std::make_unique<Extractive>(setup);
+TaskKind extractive_task() {
+  return {.section = task_section<ExtractiveOptions>("extractive"),
+          .make = make_task<Extractive>,
+          .usual_model = "bert",
+          .head = HeadKind::scores,
+          .starter = {
+              "BERT or RoBERTa learns to choose the sentences of a summary",
+              R"(JSON lines of {"source": ["A sentence.", "Another."], "target": "A summary."})",
+              {{"model.from", "google-bert/bert-base-uncased"}, {"optimizer.lr", "2.0e-5"}}}};
 }
 
 }  // namespace lockstep

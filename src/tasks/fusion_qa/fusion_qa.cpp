@@ -9,10 +9,24 @@
 #include "metrics/exact_match.h"
 #include "tasks/fusion_qa/answering.h"
 #include "tasks/packing.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
+
+struct FusionQaOptions {
+  int64_t passages{};
+  int64_t answer_length{};
+};
+
+std::vector<DeckKey> keys_of(FusionQaOptions& options) {
+  using namespace rules;
+  return {
+      {"fusion_qa.passages", &options.passages, between(1, 1e4), "100",
+       "The most passages that a question keeps"},
+      {"fusion_qa.answer_length", &options.answer_length, between(2, 1e6), "50",
+       "The most tokens in an answer, with its end token"},
+  };
+}
 
 // In the file's order, or by falling score if they have one.
 std::vector<Field> best_passages(const Field& list, size_t most) {
@@ -34,7 +48,7 @@ class FusionQa final : public Task {
   explicit FusionQa(const TaskSetup& setup)
       : Task(setup),
         model_(setup.model_as<EncoderDecoder>("an encoder and a decoder, such as t5")),
-        answer_length_(std::min(setup.deck.fusion_qa.answer_length, setup.max_length)) {}
+        answer_length_(std::min(options_.answer_length, setup.max_length)) {}
 
   std::vector<Format> formats() const override {
     return {
@@ -71,7 +85,7 @@ class FusionQa final : public Task {
     return std::ssize(example.targets.front());
   }
 
-  int64_t sequences_per_example() const override { return deck().fusion_qa.passages; }
+  int64_t sequences_per_example() const override { return options_.passages; }
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
     const int64_t examples = (capacity[extents::boundaries] - 1) / sequences_per_example();
@@ -200,14 +214,25 @@ class FusionQa final : public Task {
     return exact_match(tokenizer().readable(answer), references);
   }
 
+  const FusionQaOptions& options_ = deck().options<FusionQaOptions>();
   const EncoderDecoder& model_;
   int64_t answer_length_;
 };
 
 }  // namespace
 
-std::unique_ptr<Task> make_fusion_qa(const TaskSetup& setup) {
-  return std::make_unique<FusionQa>(setup);
+TaskKind fusion_qa_task() {
+  return {
+      .section = task_section<FusionQaOptions>("fusion_qa"),
+      .make = make_task<FusionQa>,
+      .usual_model = "t5",
+      .starter = {
+          "T5 learns to answer questions from passages",
+          R"(JSON lines of {"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",
+          {{"model.from", "google/flan-t5-small"},
+           {"data.max_length", "250"},
+           {"fusion_qa.passages", "10"},
+           {"optimizer.lr", "1.0e-4"}}}};
 }
 
 }  // namespace lockstep

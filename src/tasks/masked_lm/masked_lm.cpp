@@ -12,7 +12,6 @@
 #include "files/utf8.h"
 #include "files/yaml.h"
 #include "tasks/encoder_task.h"
-#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -20,6 +19,24 @@ namespace {
 constexpr const char* added_mask = "<mask>";
 constexpr int64_t most_masks_in_prompt = 64;
 constexpr int64_t usual_fillers = 5;
+
+struct MaskedLmOptions {
+  double rate{};
+  bool line_by_line{};
+  std::optional<int64_t> mask_id;
+};
+
+std::vector<DeckKey> keys_of(MaskedLmOptions& options) {
+  using namespace rules;
+  return {
+      {"masked_lm.rate", &options.rate, share_above_zero, "0.15",
+       "The share of the tokens that get a label"},
+      {"masked_lm.line_by_line", &options.line_by_line, any, "false",
+       "Each line is an example, or else the text is cut into blocks"},
+      {"masked_lm.mask_id", &options.mask_id, between(0, billion), "null",
+       "The mask token, for shards without a tokenizer"},
+  };
+}
 
 struct Filler {
   int32_t token;
@@ -48,7 +65,7 @@ class MaskedLm final : public EncoderTask {
       : EncoderTask(setup),
         vocabulary_(model().sizes().vocabulary),
         usual_specials_(model().customs().special_tokens) {
-    if (deck().masked_lm.mask_id >= vocabulary_) {
+    if (options_.mask_id >= vocabulary_) {
       throw InputError("{}: it is outside the model's vocabulary of {}",
                        deck().where("masked_lm.mask_id"), vocabulary_);
     }
@@ -60,11 +77,11 @@ class MaskedLm final : public EncoderTask {
 
   std::vector<Format> formats() const override {
     return wrapped_text_formats(tokenizer(), setup().max_length, opening(), closing(),
-                                deck().masked_lm.line_by_line);
+                                options_.line_by_line);
   }
   // Masks are drawn later, so their settings do not count.
   std::string recipe() const override {
-    return deck().masked_lm.line_by_line ? "masked_lm by line" : "masked_lm";
+    return options_.line_by_line ? "masked_lm by line" : "masked_lm";
   }
 
   // Without labels, about as many as a draw gives.
@@ -72,7 +89,7 @@ class MaskedLm final : public EncoderTask {
     if (!example.labels.empty()) return count_labels(example);
     const auto plain =
         std::ranges::count_if(example.tokens, [&](int32_t id) { return !is_special(id); });
-    return std::llround(std::ceil(static_cast<double>(plain) * deck().masked_lm.rate));
+    return std::llround(std::ceil(static_cast<double>(plain) * options_.rate));
   }
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
@@ -134,7 +151,7 @@ class MaskedLm final : public EncoderTask {
     for (size_t i = 0; i < example.tokens.size(); ++i) {
       int32_t& token = example.tokens[i];
       const uint64_t bits = drawn.choice(i);
-      if (to_unit(bits) >= deck().masked_lm.rate || is_special(token)) continue;
+      if (to_unit(bits) >= options_.rate || is_special(token)) continue;
       example.labels[i] = token;
       const double fate = to_unit(draw(bits, 0));
       if (fate < 0.9) token = fate < 0.8 ? mask : static_cast<int32_t>(draw(bits, 1) % vocabulary_);
@@ -143,7 +160,7 @@ class MaskedLm final : public EncoderTask {
   }
 
   int32_t mask_id() const {
-    if (deck().masked_lm.mask_id) return static_cast<int32_t>(*deck().masked_lm.mask_id);
+    if (options_.mask_id) return static_cast<int32_t>(*options_.mask_id);
     if (setup().has_tokenizer) {
       const std::optional<int32_t> own = tokenizer().find_token(TokenRole::mask);
       return own ? *own : tokenizer().id_of(added_mask).value();
@@ -164,19 +181,27 @@ class MaskedLm final : public EncoderTask {
     return text.size() > 1 && text.front() == ' ' ? text.substr(1) : text;
   }
 
+  const MaskedLmOptions& options_ = deck().options<MaskedLmOptions>();
   int64_t vocabulary_;
   std::vector<int32_t> usual_specials_;
 };
 
-}  // namespace
-
-std::unique_ptr<Task> make_masked_lm(const TaskSetup& setup) {
-  return std::make_unique<MaskedLm>(setup);
+void add_mask_token(const Deck& deck, Tokenizer& tokenizer) {
+  if (!deck.options<MaskedLmOptions>().mask_id && !tokenizer.find_token(TokenRole::mask))
+    tokenizer.add_token(added_mask);
 }
 
-void add_mask_token(const Deck& deck, Tokenizer& tokenizer) {
-  if (!deck.masked_lm.mask_id && !tokenizer.find_token(TokenRole::mask))
-    tokenizer.add_token(added_mask);
+}  // namespace
+
+TaskKind masked_lm_task() {
+  return {
+      .section = task_section<MaskedLmOptions>("masked_lm"),
+      .make = make_task<MaskedLm>,
+      .usual_model = "bert",
+      .add_tokens = add_mask_token,
+      .starter = {"BERT, RoBERTa or XLM-R learns to fill in hidden words",
+                  R"(plain text, or JSON lines of {"text": "..."})",
+                  {{"model.from", "google-bert/bert-base-uncased"}, {"data.max_length", "256"}}}};
 }
 
 }  // namespace lockstep
