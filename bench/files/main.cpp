@@ -52,7 +52,7 @@ double rate_of_writing(const fs::path& path, int64_t bytes) {
 // A shuffled epoch, as training takes it, against reading the file from start to end.
 void read_shard(benchmark::State& state, const fs::path& folder, int64_t rows, int64_t length) {
   constexpr int64_t vocabulary = 50257;
-  ShardWriter writer(0, false);
+  ShardWriter writer(0);
   for (int64_t row = 0; row < rows; ++row) {
     Example example;
     for (int64_t i = 0; i < length; ++i) example.tokens.push_back(draw(row, i) % vocabulary);
@@ -61,8 +61,8 @@ void read_shard(benchmark::State& state, const fs::path& folder, int64_t rows, i
   make_folder(folder);
   const fs::path path = folder / "shard.h5";
   writer.flush(path);
-  const Dataset data({{path, read_layout(path)}}, {.max_length = length, .vocabulary = vocabulary},
-                     {.examples = rows});
+  const Dataset data({{path, read_layout(path, {})}},
+                     {.max_length = length, .vocabulary = vocabulary}, {.examples = rows});
   const std::vector<int64_t> order = Sampler{rows, rows, 0, true}.batch(1);
   time_against(state, rate_of_reading(folder), bytes_in(folder), [&] {
     for (const int64_t row : order) benchmark::DoNotOptimize(data.read(row));

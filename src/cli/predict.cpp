@@ -18,12 +18,16 @@ void require_utf8(const std::string& text, const std::string& where) {
   if (valid_utf8_length(text) < text.size()) throw InputError("{}: it is not UTF-8", where);
 }
 
+Prompt prompt_of(const Task& task, const Record& record) {
+  return {record, task.read_prompt(record)};
+}
+
 // All are read before the weights are, so that a fault shows at once and before any output.
-std::vector<Example> read_prompts(const Deck& deck, const Task& task,
-                                  const PredictOptions& options) {
+std::vector<Prompt> read_prompts(const Deck& deck, const Task& task,
+                                 const PredictOptions& options) {
   if (options.prompt) {
     require_utf8(*options.prompt, "--prompt");
-    return {task.read_prompt(Record::of_text("--prompt", *options.prompt))};
+    return {prompt_of(task, Record::of_text("--prompt", *options.prompt))};
   }
   if (options.input.empty()) {
     if (task.converses()) return {};
@@ -31,16 +35,16 @@ std::vector<Example> read_prompts(const Deck& deck, const Task& task,
   }
   const Formats formats{{{"jsonl", R"({"prompt": "..."})", Framing::json},
                          {"lines", "a prompt on each line", Framing::line}}};
-  std::vector<Example> prompts;
+  std::vector<Prompt> prompts;
   for_each_record(options.input, formats, [&](const Format&, const Record& record) {
-    prompts.push_back(task.read_prompt(record));
+    prompts.push_back(prompt_of(task, record));
     progress::beat();
   });
   if (prompts.empty()) throw InputError("{}: it holds no prompt", options.input);
   return prompts;
 }
 
-Prediction answer(const Deck& deck, Replica& replica, const Example& prompt, uint64_t number) {
+Prediction answer(const Deck& deck, Replica& replica, const Prompt& prompt, uint64_t number) {
   progress::at("generating");
   ReplicaRunner runner(replica);
   return replica.task().predict(prompt, runner,
@@ -48,7 +52,7 @@ Prediction answer(const Deck& deck, Replica& replica, const Example& prompt, uin
 }
 
 // Ranks take the prompts in turns, and rank 0 prints each round in order.
-void answer_all(const Deck& deck, Replica& replica, const std::vector<Example>& prompts,
+void answer_all(const Deck& deck, Replica& replica, const std::vector<Prompt>& prompts,
                 std::string Prediction::*form) {
   World& world = replica.world();
   for (size_t round = 0; round < prompts.size(); round += world.size()) {
@@ -84,7 +88,7 @@ void converse(const Deck& deck, Replica& replica) {
     const std::string where = fmt::format("standard input: line {}", number);
     require_utf8(line, where);
     turns.push_back(line);
-    const Example prompt = replica.task().read_prompt(Record::of_list(where, "turn", turns));
+    const Prompt prompt = prompt_of(replica.task(), Record::of_list(where, "turn", turns));
     turns.push_back(answer(deck, replica, prompt, number - 1).text);
     print(turns.back());
   }
@@ -94,7 +98,7 @@ void converse(const Deck& deck, Replica& replica) {
 
 ExitCode predict(World& world, const Deck& deck, const PredictOptions& options) {
   const ModelSource model = ModelSource::find(world, deck, ModelParts::weights);
-  std::vector<Example> prompts;
+  std::vector<Prompt> prompts;
   world.together([&] {
     if (model.folder.empty()) {
       throw InputError("{}: predict needs a trained model, such as {}/model",

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "files/yaml.h"
+#include "files/json.h"
 #include "job/run_folder.h"
 #include "job/threads.h"
 #include "runtime/model_source.h"
@@ -18,13 +18,17 @@ ExitCode prepare(World& world, const Deck& deck) {
     const DataSummary summary = corpus.open(deck.output, split).summary();
     const fs::path folder = corpus.shard_folder(deck.output, split);
     if (world.rank() != 0) continue;
-    print(fmt::format(R"({{"event":"prepare","data":"{}","examples":{},"tokens":{},"targets":{},)"
-                      R"("longest":{},"cut":{},"dropped":{},"skipped":{},)"
-                      R"("digest":"{:016x}","folder":{}}})",
-                      split, summary.examples, summary.tokens, summary.targets, summary.longest,
-                      summary.discards.cut.count, summary.discards.dropped.count,
-                      summary.discards.skipped.count, summary.digest,
-                      folder.empty() ? "null" : quote(folder.string())));
+    print(json_line({{"event", "prepare"},
+                     {"data", split},
+                     {"examples", summary.examples},
+                     {"tokens", summary.tokens},
+                     {"targets", summary.targets},
+                     {"longest", summary.longest},
+                     {"cut", summary.discards.cut.count},
+                     {"dropped", summary.discards.dropped.count},
+                     {"skipped", summary.discards.skipped.count},
+                     {"digest", fmt::format("{:016x}", summary.digest)},
+                     {"folder", folder.empty() ? OrderedJson() : OrderedJson(folder.string())}}));
   }
   return ExitCode::done;
 }

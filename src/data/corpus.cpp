@@ -62,14 +62,10 @@ void append(CheckedShards& whole, const CheckedShards& part, double weight) {
   whole.shards.insert(whole.shards.end(), part.shards.begin(), part.shards.end());
   DataSummary& sum = whole.summary;
   const DataSummary& more = part.summary;
-  sum.has_references = more.has_references && (sum.mixture.empty() || sum.has_references);
-  sum.has_type_ids = more.has_type_ids;
   sum.examples += more.examples;
   sum.tokens += more.tokens;
   sum.targets += more.targets;
   sum.longest = std::max(sum.longest, more.longest);
-  sum.longest_target = std::max(sum.longest_target, more.longest_target);
-  sum.most_passages = std::max(sum.most_passages, more.most_passages);
   sum.digest = Digest().add(sum.digest).add(more.digest).value();
   sum.discards.add(more.discards);
   sum.mixture.push_back({more.examples, weight});
@@ -113,14 +109,13 @@ Corpus::Part::Part(World& world, CorpusRequest request)
   const std::vector<fs::path> files = find_files(world, request_.sources, request_.where);
   require_same_files(world, {files.begin(), files.end()});
   if (is_shard(files[0])) {
-    std::vector<Shard> shards = read_layouts(world, files);
+    std::vector<Shard> shards = read_layouts(world, files, request_.limits.columns);
     world.on_first_rank([&] { check_tokenizers(shards, request_); });
     given_ = check(world, std::move(shards), request_);
     return;
   }
   Preparation raw{.recipe = request_.recipe,
                   .max_length = request_.limits.max_length,
-                  .has_passages = request_.limits.has_passages,
                   .threads = request_.threads};
   world.together([&] {
     if (!request_.tokenizer) {
@@ -146,7 +141,8 @@ CheckedShards Corpus::Part::open(const fs::path& output, const std::string& name
     if (discards.skipped.count > 0 && !raw_->formats.skip_bad) {
       throw SharedError(ExitCode::bad_input, folder.string() + " was prepared with data.skip_bad");
     }
-    CheckedShards checked = check(world_, read_layouts(world_, files), request_);
+    CheckedShards checked =
+        check(world_, read_layouts(world_, files, request_.limits.columns), request_);
     discards.report("data." + name);
     checked.summary.discards = discards;
     return checked;

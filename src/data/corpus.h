@@ -26,7 +26,7 @@ struct CorpusRequest {
   // Called only for raw files.
   std::function<Formats()> formats;
   // Whatever decides the formats' examples besides the tokenizer's digest and max_length: the task,
-  // its settings, its special tokens. Empty for causal_lm, whose checkpoints hold digests without.
+  // its settings, its special tokens. It may be empty.
   std::string recipe;
   RowLimits limits;
   int threads = 1;

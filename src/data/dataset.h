@@ -12,14 +12,21 @@
 
 namespace lockstep {
 
+// Shards are read with the columns of all tasks, since a checksum covers all that a shard holds.
+struct KnownColumn : Column {
+  std::string_view task;  // the first that declares it
+  bool is_own = false;    // whether the task that reads declares it
+};
+using Columns = std::vector<KnownColumn>;
+
 // What an example may hold.
 struct RowLimits {
-  int64_t max_length = 0;       // of an example or, if it has passages, of each passage and target
-  int64_t vocabulary = 0;       // token ids, labels and targets lie below this
+  int64_t max_length = 0;       // of each row, and of each item of ids
+  int64_t vocabulary = 0;       // token ids, labels and columns of ids lie below this
   int64_t type_vocabulary = 0;  // and type ids below this
-  bool has_passages = false;    // shards must have groups and targets; if not, they must lack them
+  Columns columns;
   // The task's view of an example that is within the limits above: how many targets it has, or an
-  // InputError with the cause alone. Without it, they are those of a left-to-right model.
+  // InputError with the cause alone.
   std::function<int64_t(const Example&)> count_targets;
 };
 
@@ -28,11 +35,7 @@ struct DataSummary {
   int64_t examples = 0;
   int64_t tokens = 0;
   int64_t targets = 0;
-  int64_t longest = 0;  // example, with all its passages
-  int64_t longest_target = 0;
-  int64_t most_passages = 0;
-  bool has_type_ids = false;    // in every shard; a mixture is refused
-  bool has_references = false;  // in every shard
+  int64_t longest = 0;  // example, with all its rows
   uint64_t digest = 0;  // of the examples in order, however they are stored and split into files
   Discards discards;    // on the way from raw files
   std::vector<Ingredient> mixture;  // if the sources have weights

@@ -28,7 +28,7 @@ fs::path draft_path(const fs::path& folder, int rank, int64_t number) {
 int64_t write_drafts(const Preparation& preparation, std::span<const Partition> partitions,
                      const fs::path& folder, int rank, Discards& discards) {
   int64_t shards = 0;
-  ShardWriter shard(preparation.tokenizer->digest(), preparation.has_passages);
+  ShardWriter shard(preparation.tokenizer->digest());
   const auto end_shard = [&] {
     if (shard.examples() > 0) shard.flush(draft_path(folder, rank, shards++));
   };
@@ -107,16 +107,16 @@ void Preparation::write(World& world, const fs::path& folder, const std::string&
 
 Prepared Prepared::in(World& world, const fs::path& folder) {
   std::string count;
-  Discards discards;
+  std::string discards;
+  const fs::path file = folder / discards_file;
   world.on_first_rank([&] {
     count = read_file(folder / count_file, 7);
     if (parse_count(count).value_or(0) < 1) throw InputError("{}: has no shards", folder.string());
-    // Only plain text, which loses nothing, has been prepared without this file.
-    const fs::path file = folder / discards_file;
-    if (is_file(file)) discards = Discards::from_text(read_file(file), file);
+    discards = read_file(file);
   });
-  Prepared prepared{std::vector<fs::path>(parse_count(world.broadcast(count)).value_or(0)),
-                    Discards::from_text(world.broadcast(discards.to_text()), folder)};
+  Prepared prepared{std::vector<fs::path>(parse_count(world.broadcast(count)).value_or(0))};
+  discards = world.broadcast(discards);
+  world.together([&] { prepared.discards = Discards::from_text(discards, file); });
   for (int64_t i = 0; i < std::ssize(prepared.shards); ++i)
     prepared.shards[i] = shard_path(folder, i);
   return prepared;

@@ -14,7 +14,6 @@ struct Preparation {
   const Tokenizer* tokenizer = nullptr;
   std::string recipe;
   int64_t max_length = 0;
-  bool has_passages = false;
   int threads = 1;
 
   const Format& format_of(const Segment& segment) const {

@@ -10,6 +10,7 @@
 namespace lockstep {
 
 using Json = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;  // keeps its keys in the order of their insertion
 
 // Faults are InputErrors that start with `where`. Nesting is bounded, since copying, comparing and
 // printing a value all recurse. `first_line` is the line of its file on which `text` starts.
@@ -21,5 +22,6 @@ const Json& member(const Json& object, std::string_view key);
 
 // An indent of -1 gives one line.
 std::string json_text(const Json& value, int indent = -1);
+std::string json_line(const OrderedJson& value);
 
 }  // namespace lockstep

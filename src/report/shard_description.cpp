@@ -10,6 +10,7 @@
 #include "data/shards/scan.h"
 #include "files/utf8.h"
 #include "report/descriptions.h"
+#include "tasks/tasks.h"
 
 namespace lockstep::report {
 namespace {
@@ -19,7 +20,7 @@ using Ids = std::span<const int32_t>;
 constexpr int64_t histogram_rows = 10;
 constexpr int64_t longest_bar = 40;
 constexpr int64_t examples_per_read = 4096;
-constexpr int64_t most_passages_shown = 3;
+constexpr int64_t most_rows_shown = 3;
 
 struct Census {
   std::map<int64_t, int64_t> lengths;  // how many examples have each
@@ -39,7 +40,7 @@ struct Census {
       labels += label == no_label ? 0 : 1;
       largest_label = std::max(largest_label, label);
     }
-    if (!example.targets.empty()) labels += std::ssize(example.targets.front());
+    for (const auto& [name, items] : example.ids) labels += std::ssize(items.front());
   }
 };
 
@@ -49,8 +50,7 @@ Census take_census(const std::vector<Shard>& shards, int64_t to_show) {
   to_show = std::min(to_show, total);
   Census census;
   for (const Shard& shard : shards) {
-    const bool has_passages = shard.layout[Column::target_offsets].present;
-    ShardReader reader(shard, {INT32_MAX, INT32_MAX, INT32_MAX, has_passages});
+    ShardReader reader(shard, {INT32_MAX, INT32_MAX, INT32_MAX, known_columns()});
     uint64_t checksum = 0;
     for (int64_t row = 0, rows = shard.layout.examples(); row < rows;) {
       reader.read_examples(row, std::min(examples_per_read, rows - row), [&](Example& example) {
@@ -93,12 +93,15 @@ class ExamplePrinter {
       : tokenizer_(tokenizer), labels_are_classes_(labels_are_classes), in_colour_(in_colour) {}
 
   std::string print(const Example& example) const {
-    std::string text = example.passages.empty() ? "\n  " + with_labels(example) : passages(example);
-    for (const std::vector<int32_t>& target : example.targets) {
-      text += "\n  target: " + marked(spelled(target));
-    }
-    for (const std::string& reference : example.references) {
-      text += "\n  reference: " + on_one_line(reference);
+    std::string text = example.row_lengths.empty() ? "\n  " + with_labels(example) : rows(example);
+    for (const Column& column : known_columns()) {
+      if (!column.inspected) continue;
+      for (const std::vector<int32_t>& ids : example.ids.of(column)) {
+        text += fmt::format("\n  {}: {}", column.name, marked(spelled(ids)));
+      }
+      for (const std::string& item : example.texts.of(column)) {
+        text += fmt::format("\n  {}: {}", column.name, on_one_line(item));
+      }
     }
     return text;
   }
@@ -138,15 +141,19 @@ class ExamplePrinter {
     return text;
   }
 
-  std::string passages(const Example& example) const {
+  std::string rows(const Example& example) const {
+    std::string_view name = "row";
+    for (const Column& column : known_columns()) {
+      if (!column.row_name.empty() && example.ids.contains(column.name)) name = column.row_name;
+    }
     std::string text;
     Ids rest = example.tokens;
-    const int64_t shown = std::min(most_passages_shown, std::ssize(example.passages));
-    for (const int32_t length : Ids(example.passages).first(shown)) {
-      text += "\n  passage: " + spelled(rest.first(length));
+    const int64_t shown = std::min(most_rows_shown, std::ssize(example.row_lengths));
+    for (const int32_t length : Ids(example.row_lengths).first(shown)) {
+      text += fmt::format("\n  {}: {}", name, spelled(rest.first(length)));
       rest = rest.subspan(length);
     }
-    const int64_t more = std::ssize(example.passages) - shown;
+    const int64_t more = std::ssize(example.row_lengths) - shown;
     return more > 0 ? fmt::format("{}\n  and {} more", text, more) : text;
   }
 
@@ -170,18 +177,19 @@ std::string totals(const std::vector<Shard>& shards, const Census& census) {
   int64_t bytes = 0;
   for (const Shard& shard : shards) bytes += shard.layout.file_bytes;
   const ShardLayout& layout = shards.front().layout;
-  std::vector<const char*> columns;
-  for (size_t i = 0; i < column_names.size(); ++i) {
-    if (layout.columns[i].present) columns.push_back(column_names[i]);
+  const std::vector<std::string> names = array_names(known_columns());
+  std::vector<std::string_view> columns;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (layout.arrays.at(i).present) columns.push_back(names[i]);
   }
-  const bool has_labels = layout[Column::labels].present || layout[Column::targets].present;
+  const bool has_labels = layout[Array::labels].present || census.labels > 0;
   return fmt::format(
       "{}: {} shard{} of {}, with {}\n{} examples of {} tokens in all, with ids up to {}\n{}",
       (shards.size() == 1 ? shards[0].path : shards[0].path.parent_path()).string(), shards.size(),
       shards.size() == 1 ? "" : "s", log::human_bytes(bytes), fmt::join(columns, ", "),
       census.examples, census.tokens, census.largest_id,
       has_labels ? fmt::format("{} tokens have labels, marked ⟦so⟧ below", census.labels)
-                 : "No labels: causal_lm learns every token, and masked_lm draws masks as it goes");
+                 : "No labels: the task learns every token, or draws masks as it goes");
 }
 
 }  // namespace
@@ -189,7 +197,7 @@ std::string totals(const std::vector<Shard>& shards, const Census& census) {
 std::string describe_shards(const std::vector<fs::path>& files, const ShardView& view) {
   std::vector<Shard> shards;
   shards.reserve(files.size());
-  for (const fs::path& file : files) shards.push_back({file, read_layout(file)});
+  for (const fs::path& file : files) shards.push_back({file, read_layout(file, known_columns())});
   const std::unique_ptr<Tokenizer> tokenizer = tokenizer_for(shards.front(), view.tokenizer);
   const Census census = take_census(shards, view.examples);
 

@@ -28,6 +28,7 @@ RowLimits Task::limits() const {
   return {.max_length = setup_.max_length,
           .vocabulary = sizes.vocabulary,
           .type_vocabulary = sizes.types,
+          .columns = known_columns(deck().task),
           .count_targets = [this](const Example& example) { return count_targets(example); }};
 }
 

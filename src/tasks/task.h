@@ -14,6 +14,9 @@
 
 namespace lockstep {
 
+// The right summaries or answers, for metrics.
+inline constexpr Column reference_column{"reference"};
+
 // What a task is made from.
 struct TaskSetup {
   const Deck& deck;
@@ -66,6 +69,11 @@ struct Ratio {
 };
 using Tally = std::map<std::string, Ratio>;
 
+struct Prompt {
+  Record record;
+  Example example;  // what read_prompt made of it
+};
+
 struct Prediction {
   std::string text;  // for people
   std::string json;  // an object on one line, for --input
@@ -83,8 +91,8 @@ class Task {
   // What decides their examples, besides the tokenizer and data.max_length. By default it is the
   // task's name and its section of the deck.
   virtual std::string recipe() const;
-  // By default, the model's sizes and `count_targets`.
-  virtual RowLimits limits() const;
+  // The model's sizes, the task's columns and `count_targets`.
+  RowLimits limits() const;
   // An example that the task cannot take is an InputError with the cause alone.
   virtual int64_t count_targets(const Example& example) const = 0;
 
@@ -111,7 +119,7 @@ class Task {
 
   // Prediction. The record is a text, a JSON object, or the turns of a conversation as a list.
   virtual Example read_prompt(const Record& record) const = 0;
-  virtual Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const = 0;
+  virtual Prediction predict(const Prompt& prompt, Runner& runner, uint64_t key) const = 0;
   // Whether `predict` without a prompt holds a conversation.
   virtual bool converses() const { return false; }
   // Ends the warning that a trained model meets tokens which it never learnt: "; ...".
@@ -150,6 +158,7 @@ struct TaskKind {
   HeadKind head = HeadKind::words;
   // Optional. It runs before the model is made, so that the embedding grows with the tokenizer.
   void (*add_tokens)(const Deck&, Tokenizer&) = nullptr;
+  std::vector<Column> columns;  // of its examples, beyond tokens, labels and type ids
   Starter starter;
 
   std::string_view name() const { return section.name; }

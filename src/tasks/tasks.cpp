@@ -41,4 +41,17 @@ std::vector<TaskSection> task_sections() {
   return sections;
 }
 
+Columns known_columns(std::string_view reader) {
+  std::map<std::string_view, KnownColumn, std::greater<>> by_name;
+  for (const TaskKind& kind : task_kinds()) {
+    for (const Column& column : kind.columns) {
+      const auto known = by_name.try_emplace(column.name, KnownColumn{column, kind.name()}).first;
+      known->second.is_own |= kind.name() == reader;
+    }
+  }
+  Columns columns;
+  for (const auto& [name, column] : by_name) columns.push_back(column);
+  return columns;
+}
+
 }  // namespace lockstep

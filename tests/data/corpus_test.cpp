@@ -116,7 +116,7 @@ TEST_F(Data, RefusesBadSources) {
 }
 
 TEST_F(Data, StillReadsFormatVersion1) {
-  const ShardLayout layout = read_layout(fixture("version1.h5"));
+  const ShardLayout layout = read_layout(fixture("version1.h5"), {});
   EXPECT_TRUE(layout.checksum && layout.tokenizer);
   EXPECT_THAT(rows_of(open(request_for({fixture("version1.h5")}))),
               ElementsAre("one step", " at once", "\n"));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "data/corpus.h"
 #include "data/records/text_formats.h"
 #include "tests/files/scratch.h"
@@ -15,6 +17,16 @@ inline const Tokenizer& byte_tokenizer() {
   return *tokenizer;
 }
 
+inline int64_t next_token_targets(const Example& row) {
+  if (row.tokens.empty()) return 0;
+  const int64_t positions = std::ssize(row.tokens) - 1;
+  if (row.labels.empty()) return positions;
+  return positions - std::count(row.labels.begin() + 1, row.labels.end(), no_label);
+}
+
+inline const Columns released_columns{
+    {{"target", Column::Kind::ids, "passage"}, "fusion_qa"}, {{"sentence"}}, {{"reference"}}};
+
 // As causal_lm asks.
 inline CorpusRequest request_for(const Strings& sources, int64_t max_length = 8) {
   return {.where = "data.train",
@@ -22,7 +34,7 @@ inline CorpusRequest request_for(const Strings& sources, int64_t max_length = 8)
           .tokenizer = byte_tokenizer,
           .tokenizer_name = "bytes",
           .formats = [=] { return Formats{running_text_formats(byte_tokenizer(), max_length)}; },
-          .limits = {max_length, 257, 2}};
+          .limits = {max_length, 257, 2, released_columns, next_token_targets}};
 }
 
 // With $ for the end token.

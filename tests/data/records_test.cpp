@@ -292,11 +292,14 @@ const std::vector<Example> questions{
     {.tokens = {1, 2, 3, 4, 5, 6},
      .labels = {-100, 2, 3, 4, 5, 6},
      .type_ids = {0, 0, 0, 1, 1, 1},
-     .passages = {4, 0, 2},
-     .targets = {{7, 256}, {8}},
-     .sentences = {"é", ""},
-     .references = {"r"}},
-    {.tokens = {9}, .labels = {9}, .type_ids = {1}, .passages = {1}, .targets = {{1, 2, 3}}}};
+     .row_lengths = {4, 0, 2},
+     .ids = {{{"target", {{7, 256}, {8}}}}},
+     .texts = {{{"sentence", Strings{"é", ""}}, {"reference", Strings{"r"}}}}},
+    {.tokens = {9},
+     .labels = {9},
+     .type_ids = {1},
+     .row_lengths = {1},
+     .ids = {{{"target", {{1, 2, 3}}}}}}};
 
 CorpusRequest questions_in(const std::string& file) {
   CorpusRequest request = request_for({file}, 4);
@@ -304,9 +307,9 @@ CorpusRequest questions_in(const std::string& file) {
     yield.add(questions.at(record["n"].integer()));
   };
   request.formats = [=] { return Formats{{{.name = "numbers", .convert = convert}}}; };
-  request.limits.has_passages = true;
+  request.limits.columns[0].is_own = true;
   request.limits.count_targets = [](const Example& example) {
-    return std::ssize(example.targets.at(0));
+    return std::ssize(example.ids.at("target").at(0));
   };
   return request;
 }
@@ -319,10 +322,16 @@ TEST_F(Data, ShardsKeepAllThatAnExampleHolds) {
     ASSERT_EQ(dataset.size(), 2);
     EXPECT_TRUE(dataset.read(0) == questions[0] && dataset.read(1) == questions[1]) << file;
     EXPECT_EQ(dataset.length(0), 6);
-    EXPECT_THAT(dataset.summary(), testing::FieldsAre(2, 7, 5, 6, 3, 3, true, true, testing::_,
-                                                      testing::_, testing::_));
+    EXPECT_THAT(dataset.summary(),
+                testing::FieldsAre(2, 7, 5, 6, testing::_, testing::_, testing::_));
   }
-  EXPECT_TRUE(read_layout(fixture("version2.h5")).checksum);
+  EXPECT_TRUE(read_layout(fixture("version2.h5"), released_columns).checksum);
+}
+
+TEST_F(Data, AColumnMayBeginLateAndEndEarly) {
+  write_file("a.jsonl", "{\"n\": 1}\n{\"n\": 0}\n{\"n\": 1}\n");
+  const Dataset dataset = open(questions_in("a.jsonl"));
+  for (const int64_t i : {0, 1, 2}) EXPECT_TRUE(dataset.read(i) == questions[1 - i % 2]) << i;
 }
 
 TEST_F(Data, RefusesShardsThatDoNotSuitTheTask) {
@@ -332,7 +341,7 @@ TEST_F(Data, RefusesShardsThatDoNotSuitTheTask) {
               HasSubstr("this task needs groups, targets and target_offsets"));
   CorpusRequest request = questions_in(fixture("questions.h5"));
   request.limits.count_targets = [](const Example& example) -> int64_t {
-    if (example.passages.size() < 2) throw InputError("too few passages");
+    if (example.row_lengths.size() < 2) throw InputError("too few passages");
     return 1;
   };
   EXPECT_THAT(error_of([&] { open(request); }),

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/tensor.h"
 #include "data/shards/hdf5.h"
@@ -24,14 +26,14 @@ bool is_native(hid_t type) {
 }
 
 // HDF5 reads what was never written as zeros, so a writer that died would go unnoticed.
-void read_storage(hid_t dataset, hid_t space, ColumnLayout& column, const std::string& where) {
+void read_storage(hid_t dataset, hid_t space, ArrayLayout& array, const std::string& where) {
   const Handle creation(H5Dget_create_plist(dataset));
   const H5D_layout_t storage = H5Pget_layout(creation);
   if (storage == H5D_VIRTUAL || H5Pget_external_count(creation) > 0) {
     throw InputError("{}: its values are in other files, which is not supported", where);
   }
   if (storage != H5D_CHUNKED) {
-    if (column.size > 0 && H5Dget_storage_size(dataset) == 0) {
+    if (array.size > 0 && H5Dget_storage_size(dataset) == 0) {
       throw InputError("{}: its values were never written", where);
     }
     return;
@@ -39,10 +41,10 @@ void read_storage(hid_t dataset, hid_t space, ColumnLayout& column, const std::s
   hsize_t chunk = 0;
   hsize_t written = 0;
   if (H5Pget_chunk(creation, 1, &chunk) != 1 || chunk == 0 ||
-      (column.size > 0 && H5Dget_num_chunks(dataset, space, &written) < 0)) {
+      (array.size > 0 && H5Dget_num_chunks(dataset, space, &written) < 0)) {
     throw InputError("{}: its chunks are damaged: {}", where, hdf5::last_error());
   }
-  const int64_t chunks = ceil_div(column.size, static_cast<int64_t>(chunk));
+  const int64_t chunks = ceil_div(array.size, static_cast<int64_t>(chunk));
   if (static_cast<int64_t>(written) < chunks) {
     throw InputError("{}: only {} of its {} chunks were written", where, written, chunks);
   }
@@ -54,11 +56,11 @@ void read_storage(hid_t dataset, hid_t space, ColumnLayout& column, const std::s
       throw InputError("{}: HDF5 lacks its filter {} ({}); use gzip, or set HDF5_PLUGIN_PATH",
                        where, filter, name.data());
     }
-    column.packed_chunk_bytes = static_cast<int64_t>(chunk) * column.value_bytes;
+    array.packed_chunk_bytes = static_cast<int64_t>(chunk) * array.value_bytes;
   }
 }
 
-ColumnLayout read_column(hid_t file, const char* name, const fs::path& path) {
+ArrayLayout read_array(hid_t file, const char* name, const fs::path& path) {
   const std::string where = fmt::format("{}: {}", path.string(), name);
   if (H5Lexists(file, name, H5P_DEFAULT) == 0) return {};
   const Handle dataset(H5Dopen2(file, name, H5P_DEFAULT));
@@ -75,14 +77,14 @@ ColumnLayout read_column(hid_t file, const char* name, const fs::path& path) {
     throw InputError("{}: has {} dimensions; expected 1, with all rows end to end", where,
                      dimensions);
   }
-  ColumnLayout column{.present = true,
-                      .is_signed = H5Tget_sign(type) == H5T_SGN_2,
-                      .value_bytes = static_cast<int>(H5Tget_size(type)),
-                      .size = H5Sget_simple_extent_npoints(space)};
-  if (column.size < 0 || column.size > int64_t{1} << 48) {
+  ArrayLayout array{.present = true,
+                    .is_signed = H5Tget_sign(type) == H5T_SGN_2,
+                    .value_bytes = static_cast<int>(H5Tget_size(type)),
+                    .size = H5Sget_simple_extent_npoints(space)};
+  if (array.size < 0 || array.size > int64_t{1} << 48) {
     throw InputError("{}: its size is damaged", where);
   }
-  read_storage(dataset, space, column, where);
+  read_storage(dataset, space, array, where);
 
   // Behind a link, the address could be one in another file.
   H5L_info_t link{};
@@ -90,54 +92,60 @@ ColumnLayout read_column(hid_t file, const char* name, const fs::path& path) {
       H5Lget_info(file, name, &link, H5P_DEFAULT) >= 0 && link.type == H5L_TYPE_HARD;
   const haddr_t address = H5Dget_offset(dataset);
   if (is_here && address != HADDR_UNDEF && is_native(type)) {
-    column.address = static_cast<int64_t>(address);
+    array.address = static_cast<int64_t>(address);
   }
-  return column;
+  return array;
 }
 
-void check_sizes(const ShardLayout& layout, const fs::path& path) {
-  for (const Column column : {Column::tokens, Column::offsets}) {
-    if (!layout[column].present) {
+void check_sizes(const ShardLayout& layout, const ByArray<std::string>& names,
+                 const fs::path& path) {
+  for (const Array array : {Array::tokens, Array::offsets}) {
+    if (!layout[array].present) {
       throw InputError("{}: {}: the dataset is missing; a shard needs tokens and offsets",
-                       path.string(), name_of(column));
+                       path.string(), names[array]);
     }
   }
   if (layout.examples() < 1) {
     throw InputError("{}: {}: the shard is empty", path.string(),
-                     layout[Column::groups].present ? "groups" : "offsets");
+                     names[layout.counter_of(row_arrays)]);
   }
-  for (const Column column : {Column::labels, Column::type_ids}) {
-    if (layout[column].present && layout[column].size != layout.tokens()) {
-      throw InputError("{}: {}: has {} values, but tokens has {}", path.string(), name_of(column),
-                       layout[column].size, layout.tokens());
+  for (const Array array : {Array::labels, Array::type_ids}) {
+    if (layout[array].present && layout[array].size != layout.tokens()) {
+      throw InputError("{}: {}: has {} values, but tokens has {}", path.string(), names[array],
+                       layout[array].size, layout.tokens());
     }
   }
 }
 
-// Their offsets tell these columns from a user's own datasets of the same names.
-void read_lists(hid_t file, const ListColumns& lists, const fs::path& path, ShardLayout& layout) {
-  if (H5Lexists(file, name_of(lists.offsets), H5P_DEFAULT) == 0) return;
-  for (const Column column : {lists.values, lists.offsets, lists.groups}) {
-    layout.columns[static_cast<int>(column)] = read_column(file, name_of(column), path);
-  }
+void check_column(const ShardLayout& layout, const ListArrays& lists,
+                  const ByArray<std::string>& names, const fs::path& path) {
   if (!layout[lists.values].present) {
     throw InputError("{}: {}: the dataset is missing, though {} is there", path.string(),
-                     name_of(lists.values), name_of(lists.offsets));
+                     names[lists.values], names[lists.offsets]);
   }
   if (layout.examples(lists) != layout.examples()) {
-    const auto counted_by = [&](const ListColumns& columns) {
-      return name_of(layout[columns.groups].present ? columns.groups : columns.offsets);
-    };
     throw InputError("{}: {}: it is for {} examples, but {} is for {}", path.string(),
-                     counted_by(lists), layout.examples(lists), counted_by(row_columns),
-                     layout.examples());
+                     names[layout.counter_of(lists)], layout.examples(lists),
+                     names[layout.counter_of(row_arrays)], layout.examples());
   }
 }
 
 }  // namespace
 
-ShardLayout read_layout(const fs::path& path) {
-  ShardLayout layout{.file_bytes = InputFile(path).size()};
+std::vector<std::string> array_names(std::string_view column) {
+  const std::string name(column);
+  return {name + "s", name + "_offsets", name + "_groups"};
+}
+
+ByArray<std::string> array_names(const Columns& columns) {
+  std::vector<std::string> names{"tokens", "offsets", "groups", "labels", "type_ids"};
+  for (const Column& column : columns)
+    std::ranges::move(array_names(column.name), std::back_inserter(names));
+  return {std::move(names)};
+}
+
+ShardLayout read_layout(const fs::path& path, const Columns& columns) {
+  ShardLayout layout{{.file_bytes = InputFile(path).size()}};
   if (layout.file_bytes == 0) throw InputError("{}: the file is empty", path.string());
   const auto held = hdf5::lock();
   const Handle file = hdf5::open_for_reading(path);
@@ -148,17 +156,25 @@ ShardLayout read_layout(const fs::path& path) {
   }
   layout.tokenizer = read_attribute(file, tokenizer_attribute, path);
   layout.checksum = read_attribute(file, checksum_attribute, path);
-  for (const Column column :
-       {Column::tokens, Column::offsets, Column::groups, Column::labels, Column::type_ids}) {
-    if (column == Column::groups &&
-        H5Lexists(file, name_of(Column::target_offsets), H5P_DEFAULT) == 0)
-      continue;
-    layout.columns[static_cast<int>(column)] = read_column(file, name_of(column), path);
+  const ByArray<std::string> names = array_names(columns);
+  layout.arrays.resize(names.size());
+  const auto read = [&](std::initializer_list<Array> arrays) {
+    for (const Array array : arrays)
+      layout.arrays[array] = read_array(file, names[array].c_str(), path);
+  };
+  read({Array::tokens, Array::offsets, Array::labels, Array::type_ids});
+  std::vector<ListArrays> found;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    // Its offsets tell a column from a user's own datasets of the same names.
+    const ListArrays lists = column_arrays(i);
+    if (H5Lexists(file, names[lists.offsets].c_str(), H5P_DEFAULT) == 0) continue;
+    read({lists.values, lists.offsets, lists.groups});
+    found.push_back(lists);
+    layout.has_grouped_rows |= !columns[i].row_name.empty();
   }
-  check_sizes(layout, path);
-  for (const ListColumns& lists : {target_columns, sentence_columns, reference_columns}) {
-    read_lists(file, lists, path, layout);
-  }
+  if (layout.has_grouped_rows) read({Array::groups});
+  check_sizes(layout, names, path);
+  for (const ListArrays& lists : found) check_column(layout, lists, names, path);
   return layout;
 }
 

@@ -20,20 +20,21 @@ class ShardReader {
   struct Lists;
   struct Values;
 
-  Lists find_lists(const ListColumns& columns, int64_t first, int64_t count);
-  std::vector<int64_t> positions(Column column, Column into, int64_t first, int64_t count);
-  std::vector<int64_t> read(Column column, int64_t first, int64_t count);
-  void read_through_hdf5(Column column, int64_t first, std::span<int64_t> to);
+  Lists find_lists(const ListArrays& arrays, const Column& column, int64_t first, int64_t count);
+  std::vector<int64_t> positions(Array array, Array into, int64_t first, int64_t count);
+  std::vector<int64_t> read(Array array, int64_t first, int64_t count);
+  void read_through_hdf5(Array array, int64_t first, std::span<int64_t> to);
   void append_ids(const Values& from, const Lists& lists, int64_t item,
                   std::vector<int32_t>& to) const;
-  std::vector<std::string> texts_of(const Values& from, const Lists& lists, int64_t example) const;
+  std::string text_of(const Values& from, const Lists& lists, int64_t item) const;
   void expect_size(int64_t bytes) const;
 
   const Shard& shard_;
   RowLimits limits_;
+  ByArray<std::string> names_;
   InputFile plain_file_;
-  hdf5::Handle file_;  // opened when a column first needs it
-  std::array<hdf5::Handle, column_names.size()> datasets_;
+  hdf5::Handle file_;  // opened when an array first needs it
+  ByArray<hdf5::Handle> datasets_;
 };
 
 }  // namespace lockstep

@@ -28,8 +28,6 @@ struct RowRange {
 struct Tally {
   int64_t targets = 0;
   int64_t longest = 0;
-  int64_t longest_target = 0;
-  int64_t most_passages = 0;
   uint64_t checksum = 0;
   uint64_t digest = 0;
 };
@@ -48,34 +46,34 @@ std::vector<RowRange> ranges_of(const std::vector<Shard>& shards) {
   return ranges;
 }
 
-int64_t next_token_targets(const Example& row) {
-  if (row.tokens.empty()) return 0;
-  const int64_t positions = std::ssize(row.tokens) - 1;
-  if (row.labels.empty()) return positions;
-  return positions - std::count(row.labels.begin() + 1, row.labels.end(), no_label);
-}
-
 int64_t targets_of(const Example& example, const RowLimits& limits, const Shard& shard,
                    int64_t index) {
-  if (!limits.count_targets) return next_token_targets(example);
   try {
     return limits.count_targets(example);
   } catch (const InputError& error) {
-    throw InputError("{}: {} {}: {}", shard.path.string(), limits.has_passages ? "example" : "row",
-                     index, error.what());
+    throw InputError("{}: {} {}: {}", shard.path.string(),
+                     shard.layout.has_grouped_rows ? "example" : "row", index, error.what());
   }
 }
 
-void check_kind(const Shard& shard, const RowLimits& limits) {
-  if (shard.layout[Column::target_offsets].present == limits.has_passages) return;
-  throw InputError("{}: {}", shard.path.string(),
-                   limits.has_passages ? "target_offsets: the dataset is missing; this task needs "
-                                         "groups, targets and target_offsets"
-                                       : "it has target_offsets, so it is for the task fusion_qa");
+void check_columns(const Shard& shard, const Columns& columns) {
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const KnownColumn& column = columns[i];
+    const bool is_there = shard.layout[column_arrays(i).offsets].present;
+    if (column.kind == Column::Kind::text || is_there == column.is_own) continue;
+    const std::vector<std::string> names = array_names(column.name);
+    if (is_there) {
+      throw InputError("{}: it has {}, so it is for the task {}", shard.path.string(), names[1],
+                       column.task);
+    }
+    throw InputError("{0}: {1}: the dataset is missing; this task needs {2}{3} and {1}",
+                     shard.path.string(), names[1], column.row_name.empty() ? "" : "groups, ",
+                     names[0]);
+  }
 }
 
 Tally scan_range(const Shard& shard, const RowRange& range, const RowLimits& limits) {
-  check_kind(shard, limits);
+  check_columns(shard, limits.columns);
   ShardReader reader(shard, limits);
   Tally tally;
   for (int64_t row = range.first_row; row < range.end_row;) {
@@ -83,10 +81,6 @@ Tally scan_range(const Shard& shard, const RowRange& range, const RowLimits& lim
       const uint64_t hash = hash_of(example);
       tally.targets += targets_of(example, limits, shard, row);
       tally.longest = std::max(tally.longest, std::ssize(example.tokens));
-      for (const std::vector<int32_t>& target : example.targets) {
-        tally.longest_target = std::max(tally.longest_target, std::ssize(target));
-      }
-      tally.most_passages = std::max(tally.most_passages, std::ssize(example.passages));
       tally.checksum += hash_at(hash, row);
       tally.digest += hash_at(hash, range.rows_before_shard + row);
       ++row;
@@ -102,8 +96,8 @@ void check_whole_shard(const Shard& shard, uint64_t checksum) {
     throw InputError("{}: its rows do not match its checksum: the file is damaged or was edited",
                      shard.path.string());
   }
-  for (const ColumnLayout& column : shard.layout.columns) {
-    if (column.packed_chunk_bytes > slow_chunk_bytes) {
+  for (const ArrayLayout& array : shard.layout.arrays) {
+    if (array.packed_chunk_bytes > slow_chunk_bytes) {
       log::warn_once(
           "some shards have compressed chunks of over 4 MiB; reading an example unpacks a whole "
           "chunk, so smaller ones are much faster");
@@ -114,24 +108,32 @@ void check_whole_shard(const Shard& shard, uint64_t checksum) {
 void check_alike(const std::vector<Shard>& shards) {
   const Shard& first = shards.front();
   for (const Shard& shard : shards) {
-    const bool has_types = shard.layout[Column::type_ids].present;
-    if (has_types == first.layout[Column::type_ids].present) continue;
+    const bool has_types = shard.layout[Array::type_ids].present;
+    if (has_types == first.layout[Array::type_ids].present) continue;
     throw InputError("{}: has no type_ids, but {} has", (has_types ? first : shard).path.string(),
                      (has_types ? shard : first).path.string());
   }
 }
 
-std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files) {
-  const auto layouts = share_out<ShardLayout>(
-      world, std::ssize(files), [&](int64_t first, int64_t end, std::vector<ShardLayout>& results) {
+std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files,
+                                const Columns& columns) {
+  std::vector<ArrayLayout> arrays;
+  const auto headers = share_out<ShardHeader>(
+      world, std::ssize(files), [&](int64_t first, int64_t end, std::vector<ShardHeader>& results) {
         for (int64_t i = first; i < end; ++i) {
           progress::at("opening " + files[i].string());
-          results.push_back(read_layout(files[i]));
+          const ShardLayout layout = read_layout(files[i], columns);
+          results.push_back(layout);
+          arrays.insert(arrays.end(), layout.arrays.begin(), layout.arrays.end());
         }
       });
+  arrays = gather_values(world, arrays);
+  const size_t each = arrays.size() / files.size();
   std::vector<Shard> shards;
-  shards.reserve(files.size());
-  for (size_t i = 0; i < files.size(); ++i) shards.push_back({files[i], layouts[i]});
+  for (size_t i = 0; i < files.size(); ++i) {
+    const auto own = std::span(arrays).subspan(i * each, each);
+    shards.push_back({files[i], {headers[i], {std::vector(own.begin(), own.end())}}});
+  }
   return shards;
 }
 
@@ -151,18 +153,13 @@ DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits
         }
       });
 
-  DataSummary summary{.has_type_ids = shards.front().layout[Column::type_ids].present,
-                      .has_references = std::ranges::all_of(shards, [](const Shard& shard) {
-                        return shard.layout[Column::references].present;
-                      })};
+  DataSummary summary;
   std::vector<uint64_t> checksums(shards.size());
   for (size_t i = 0; i < tallies.size(); ++i) {
     checksums[ranges[i].shard] += tallies[i].checksum;
     summary.digest += tallies[i].digest;
     summary.targets += tallies[i].targets;
     summary.longest = std::max(summary.longest, tallies[i].longest);
-    summary.longest_target = std::max(summary.longest_target, tallies[i].longest_target);
-    summary.most_passages = std::max(summary.most_passages, tallies[i].most_passages);
   }
   world.together([&] {
     check_alike(shards);

@@ -6,7 +6,8 @@
 namespace lockstep {
 
 // Both are collective, and shared over the ranks.
-std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files);
+std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files,
+                                const Columns& columns);
 // Reads and checks every row.
 DataSummary scan(World& world, const std::vector<Shard>& shards, const RowLimits& limits);
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 
@@ -16,36 +14,32 @@ inline constexpr const char* format_attribute = "lockstep_format";
 inline constexpr const char* tokenizer_attribute = "lockstep_tokenizer";
 inline constexpr const char* checksum_attribute = "lockstep_checksum";
 
-// A shard's HDF5 datasets.
-enum class Column : uint8_t {
-  // clang-format off
-  tokens, offsets, groups, labels, type_ids,
-  targets, target_offsets, target_groups,
-  sentences, sentence_offsets, sentence_groups,
-  references, reference_offsets, reference_groups,
-};
-inline constexpr std::array column_names{
-    "tokens", "offsets", "groups", "labels", "type_ids",
-    "targets", "target_offsets", "target_groups",
-    "sentences", "sentence_offsets", "sentence_groups",
-    "references", "reference_offsets", "reference_groups"};
-// clang-format on
-constexpr const char* name_of(Column column) { return column_names[static_cast<int>(column)]; }
+// A shard's HDF5 datasets, by number. These come first, and then three for each known column.
+enum class Array : uint16_t { tokens, offsets, groups, labels, type_ids, first_of_columns };
 
 // A list of items for each example. `offsets` bounds the items in `values`, and `groups` bounds the
 // examples in `offsets`; without `groups`, each example has one item.
-struct ListColumns {
-  Column values, offsets, groups;
+struct ListArrays {
+  Array values, offsets, groups;
 };
-inline constexpr ListColumns row_columns{Column::tokens, Column::offsets, Column::groups};
-inline constexpr ListColumns target_columns{Column::targets, Column::target_offsets,
-                                            Column::target_groups};
-inline constexpr ListColumns sentence_columns{Column::sentences, Column::sentence_offsets,
-                                              Column::sentence_groups};
-inline constexpr ListColumns reference_columns{Column::references, Column::reference_offsets,
-                                               Column::reference_groups};
+inline constexpr ListArrays row_arrays{Array::tokens, Array::offsets, Array::groups};
+constexpr ListArrays column_arrays(size_t column) {
+  const size_t first = static_cast<size_t>(Array::first_of_columns) + 3 * column;
+  return {Array(first), Array(first + 1), Array(first + 2)};
+}
 
-struct ColumnLayout {
+// One for each of a shard's arrays.
+template <class T>
+struct ByArray : std::vector<T> {
+  T& operator[](Array array) { return this->at(static_cast<size_t>(array)); }
+  const T& operator[](Array array) const { return this->at(static_cast<size_t>(array)); }
+};
+
+ByArray<std::string> array_names(const Columns& columns);
+// A column's values, offsets and groups.
+std::vector<std::string> array_names(std::string_view column);
+
+struct ArrayLayout {
   bool present = false;
   bool is_signed = false;
   int value_bytes = 0;
@@ -55,18 +49,25 @@ struct ColumnLayout {
   int64_t packed_chunk_bytes = 0;  // what any read must unpack; 0 without compression
 };
 
-// What a shard's header says. Plain bytes, so that ranks can exchange it.
-struct ShardLayout {
+// Plain bytes, as ArrayLayout is, so that ranks can exchange it.
+struct ShardHeader {
   int64_t file_bytes = 0;
-  std::array<ColumnLayout, column_names.size()> columns;
   std::optional<uint64_t> tokenizer;
   std::optional<uint64_t> checksum;
+  bool has_grouped_rows = false;  // it has a column with a row_name
+};
 
-  const ColumnLayout& operator[](Column column) const { return columns[static_cast<int>(column)]; }
-  int64_t examples(const ListColumns& lists = row_columns) const {
-    return (*this)[(*this)[lists.groups].present ? lists.groups : lists.offsets].size - 1;
+struct ShardLayout : ShardHeader {
+  ByArray<ArrayLayout> arrays;
+
+  const ArrayLayout& operator[](Array array) const { return arrays[array]; }
+  Array counter_of(const ListArrays& lists) const {
+    return arrays[lists.groups].present ? lists.groups : lists.offsets;
   }
-  int64_t tokens() const { return (*this)[Column::tokens].size; }
+  int64_t examples(const ListArrays& lists = row_arrays) const {
+    return arrays[counter_of(lists)].size - 1;
+  }
+  int64_t tokens() const { return arrays[Array::tokens].size; }
 };
 
 struct Shard {
@@ -75,7 +76,7 @@ struct Shard {
 };
 
 // Checks all that can be checked without reading the rows.
-ShardLayout read_layout(const fs::path& path);
+ShardLayout read_layout(const fs::path& path, const Columns& columns);
 
 // An example's part in a checksum or digest, which is the sum of the parts: so ranks can share the
 // work in any way, and the order of the examples still counts.

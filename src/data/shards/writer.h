@@ -7,8 +7,7 @@ namespace lockstep {
 // Gathers examples in memory, and writes them as shards with the columns that they need.
 class ShardWriter {
  public:
-  ShardWriter(uint64_t tokenizer, bool has_passages)
-      : tokenizer_(tokenizer), has_passages_(has_passages) {}
+  explicit ShardWriter(uint64_t tokenizer) : tokenizer_(tokenizer) {}
 
   void add(const Example& example);
   // Writes those added since the last call, atomically.
@@ -18,23 +17,23 @@ class ShardWriter {
   int64_t values() const;
 
  private:
-  // The columns of a ListColumns.
+  // The values of a ListArrays.
   struct Lists {
     std::vector<int32_t> values;
     std::vector<int64_t> offsets{0};
     std::vector<int64_t> groups{0};
 
+    // `before` counts the shard's earlier examples, which need not have had this column.
     template <class Items>
-    void add(const Items& items);
-    bool write(int64_t file, const ListColumns& columns, bool with_groups) const;
-    bool has_items() const { return offsets.size() > 1; }
-    bool has_one_each() const;
+    void add(const Items& items, int64_t before);
+    bool write(int64_t file, std::span<const std::string> names, bool with_groups) const;
   };
 
   uint64_t tokenizer_;
-  bool has_passages_;
+  bool has_grouped_rows_ = false;
   uint64_t checksum_ = 0;
-  Lists rows_, targets_, sentences_, references_;
+  Lists rows_;
+  std::map<std::string_view, Lists> columns_;
   std::vector<int32_t> labels_, type_ids_;
 };
 

@@ -1,9 +1,7 @@
 // Predicting each token of a text from those before it.
-#include <fmt/format.h>
-
 #include "data/records/text_formats.h"
+#include "files/json.h"
 #include "files/utf8.h"
-#include "files/yaml.h"
 #include "tasks/next_token.h"
 
 namespace lockstep {
@@ -20,19 +18,18 @@ class CausalLm final : public NextTokenTask {
   std::string recipe() const override { return ""; }
 
   Example read_prompt(const Record& record) const override {
-    const std::string& text = prompt_text(record);
-    Example prompt{.tokens = tokenizer().encode(text), .sentences = {text}};
+    Example prompt{.tokens = tokenizer().encode(prompt_text(record))};
     if (prompt.tokens.empty()) prompt.tokens = end_tokens();
     if (prompt.tokens.empty()) record.fail("it is empty, and there is no token to start from");
     check_prompt(record, prompt.tokens, context_length() - 1);
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
-    const std::string& start = prompt.sentences.front();
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t key) const override {
+    const std::string& start = prompt_text(prompt.record);
     const std::string text =
-        valid_utf8(tokenizer().decode(go_on(prompt, end_tokens(), runner, key)));
-    return {start + text, fmt::format(R"({{"prompt":{},"text":{}}})", quote(start), quote(text))};
+        valid_utf8(tokenizer().decode(go_on(prompt.example, end_tokens(), runner, key)));
+    return {start + text, json_line({{"prompt", start}, {"text", text}})};
   }
 
  private:

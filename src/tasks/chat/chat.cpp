@@ -1,13 +1,11 @@
 // Learning the assistant's turns of a conversation.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <mutex>
 
 #include "chat/layout.h"
 #include "core/error.h"
+#include "files/json.h"
 #include "files/utf8.h"
-#include "files/yaml.h"
 #include "tasks/next_token.h"
 
 namespace lockstep {
@@ -125,13 +123,11 @@ class Chat final : public NextTokenTask {
 
   Example read_prompt(const Record& record) const override {
     std::vector<ChatMessage> messages = messages_in(record);
-    // A finished example asks for its last reply anew.
-    if (!messages.empty() && messages.back().role == "assistant") messages.pop_back();
     if (messages.empty()) record.fail("it has no message to reply to");
 
     const ChatLayout& layout = this->layout();
     const auto write = [&] { return blaming(record, [&] { return layout.prompt(messages); }); };
-    Example prompt{.tokens = write(), .sentences = {messages.back().content}};
+    Example prompt{.tokens = write()};
     // A long live conversation forgets its beginning.
     while (record.is_list() && messages.size() > 2 &&
            std::ssize(prompt.tokens) + deck().predict.max_tokens > context_length()) {
@@ -142,12 +138,13 @@ class Chat final : public NextTokenTask {
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t key) const override {
     std::vector ends{layout().end_of_turn()};
     if (const std::optional<int32_t> end = tokenizer().end_token()) ends.push_back(*end);
-    const std::string text = valid_utf8(tokenizer().decode(go_on(prompt, ends, runner, key)));
-    return {text, fmt::format(R"({{"prompt":{},"text":{}}})", quote(prompt.sentences.front()),
-                              quote(text))};
+    const std::string text =
+        valid_utf8(tokenizer().decode(go_on(prompt.example, ends, runner, key)));
+    return {text,
+            json_line({{"prompt", messages_in(prompt.record).back().content}, {"text", text}})};
   }
 
  private:
@@ -173,11 +170,16 @@ class Chat final : public NextTokenTask {
   }
 
   static std::vector<ChatMessage> messages_in(const Record& record) {
-    if (!record.is_text() && !record.is_list()) return conversation_in(record, false).messages;
     std::vector<ChatMessage> messages;
-    for (std::string& turn : record.texts()) {
-      messages.push_back({messages.size() % 2 == 0 ? "user" : "assistant", std::move(turn)});
+    if (record.is_text() || record.is_list()) {
+      for (std::string& turn : record.texts()) {
+        messages.push_back({messages.size() % 2 == 0 ? "user" : "assistant", std::move(turn)});
+      }
+    } else {
+      messages = conversation_in(record, false).messages;
     }
+    // A finished example asks for its last reply anew.
+    if (!messages.empty() && messages.back().role == "assistant") messages.pop_back();
     return messages;
   }
 

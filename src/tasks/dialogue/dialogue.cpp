@@ -1,7 +1,5 @@
 // Replying to the turns of a conversation.
-#include <fmt/ranges.h>
-
-#include "files/yaml.h"
+#include "files/json.h"
 #include "tasks/dialogue/layouts.h"
 #include "tasks/dialogue/two_streams.h"
 #include "tasks/next_token.h"
@@ -32,18 +30,14 @@ class DialogueTask final : public Objective {
     Example prompt =
         layout()->prompt(history, length - std::min(this->deck().predict.max_tokens, length / 2));
     this->check_prompt(record, prompt.tokens, length - 1);
-    prompt.sentences = history;
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t key) const override {
     const Tokenizer& tokenizer = this->tokenizer();
     const int32_t end = tokenizer.token(TokenRole::eos, "task dialogue");
-    const std::string reply = tokenizer.readable(this->go_on(prompt, {end}, runner, key));
-    std::vector<std::string> history;
-    for (const std::string& turn : prompt.sentences) history.push_back(quote(turn));
-    return {reply,
-            fmt::format(R"({{"history":[{}],"reply":{}}})", fmt::join(history, ","), quote(reply))};
+    const std::string reply = tokenizer.readable(this->go_on(prompt.example, {end}, runner, key));
+    return {reply, json_line({{"history", history_in(prompt.record)}, {"reply", reply}})};
   }
 
   bool converses() const override { return true; }

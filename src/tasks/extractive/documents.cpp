@@ -111,8 +111,8 @@ void convert_features(const DocumentLayout& layout, const Record& record, Yield&
   example.labels.assign(length, no_label);
   for (size_t i = 0; i < starts.size(); ++i) example.labels[starts[i]] = labels[i];
   if (record["source"].exists()) {
-    example.sentences = read_sentences(record["source"]);
-    example.references = read_references(record["target"]);
+    example.texts[sentence_column.name] = read_sentences(record["source"]);
+    example.texts[reference_column.name] = read_references(record["target"]);
   }
   yield.add(std::move(example));
 }
@@ -140,8 +140,8 @@ bool DocumentLayout::lay_out(Document document, Example& example) const {
     example.tokens.back() = closing;
     example.labels.back() = no_label;
   }
-  example.sentences = std::move(document.sentences);
-  example.references = std::move(document.references);
+  example.texts[sentence_column.name] = std::move(document.sentences);
+  example.texts[reference_column.name] = std::move(document.references);
   return is_cut;
 }
 
@@ -161,7 +161,7 @@ std::vector<Format> DocumentLayout::formats() const {
       if (document.sentences.empty()) return yield.drop("it has no sentences");
       Example example;
       const bool is_cut = lay_out(std::move(document), example);
-      if (example.references.empty()) example.sentences.clear();  // only ROUGE reads them
+      if (example.texts.of(reference_column).empty()) example.texts.clear();
       yield.add(std::move(example), is_cut);
     };
     formats.push_back({fields.format, fields.sample, Framing::json, recognises, convert});

@@ -6,6 +6,9 @@
 // Documents whose sentences are to be scored, from their files to examples.
 namespace lockstep {
 
+// Those to choose from. Only ROUGE reads them, and `inspect` shows them as tokens already.
+inline constexpr Column sentence_column{.name = "sentence", .inspected = false};
+
 struct Document {
   std::vector<std::string> sentences;
   std::vector<int> labels;              // 0 or 1 for each sentence

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "files/yaml.h"
+#include "files/json.h"
 #include "graph/totals.h"
 #include "metrics/rouge.h"
 #include "tasks/encoder_task.h"
@@ -87,8 +87,8 @@ class Extractive final : public EncoderTask {
         tally["accuracy"].add(guess == label ? 1 : 0);
         tally["f1"].add(2 * guess * label, guess + label);
       }
-      if (document.references.empty()) continue;
-      add_rouge(summary_of(document, {first, score}), document.references, tally);
+      const Sentences references = document.texts.of(reference_column);
+      if (!references.empty()) add_rouge(summary_of(document, {first, score}), references, tally);
     }
   }
 
@@ -104,11 +104,16 @@ class Extractive final : public EncoderTask {
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t /*key*/) const override {
-    const std::vector<float> scores = scores_for(prompt, 1, runner);
-    const std::string text = fmt::to_string(fmt::join(summary_of(prompt, scores), "\n"));
-    return {text, fmt::format(R"({{"text":{},"chosen":[{}],"logits":[{}]}})", quote(text),
-                              fmt::join(choose(prompt, scores), ","), fmt::join(scores, ","))};
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t /*key*/) const override {
+    const std::vector<float> scores = scores_for(prompt.example, 1, runner);
+    const std::string text = fmt::to_string(fmt::join(summary_of(prompt.example, scores), "\n"));
+    // With a float's digits, not those of the double that equals it.
+    OrderedJson logits = OrderedJson::array();
+    for (const float score : scores)
+      logits.push_back(std::strtod(fmt::to_string(score).c_str(), nullptr));
+    return {text,
+            json_line(
+                {{"text", text}, {"chosen", choose(prompt.example, scores)}, {"logits", logits}})};
   }
 
  private:
@@ -122,15 +127,16 @@ class Extractive final : public EncoderTask {
   }
 
   std::vector<size_t> choose(const Example& document, std::span<const float> scores) const {
-    const size_t scored = std::min(scores.size(), document.sentences.size());
-    return pick_with_trigram_blocking(document.sentences, scores.first(scored), most_sentences());
+    const Sentences sentences = document.texts.of(sentence_column);
+    const size_t scored = std::min(scores.size(), sentences.size());
+    return pick_with_trigram_blocking(sentences, scores.first(scored), most_sentences());
   }
 
   std::vector<std::string> summary_of(const Example& document,
                                       std::span<const float> scores) const {
     std::vector<std::string> summary;
     for (const size_t place : choose(document, scores))
-      summary.push_back(document.sentences[place]);
+      summary.push_back(document.texts.of(sentence_column)[place]);
     return summary;
   }
 };
@@ -142,6 +148,7 @@ TaskKind extractive_task() {
           .make = make_task<Extractive>,
           .usual_model = "bert",
           .head = HeadKind::scores,
+          .columns = {sentence_column, reference_column},
           .starter = {
               "BERT or RoBERTa learns to choose the sentences of a summary",
               R"(JSON lines of {"source": ["A sentence.", "Another."], "target": "A summary."})",

@@ -65,8 +65,8 @@ Feed pack_passages(std::span<const Drawn> examples) {
   for (const Drawn& drawn : examples) {
     const Example& example = drawn.example;
     auto start = example.tokens.begin();
-    for (size_t i = 0; i < example.passages.size(); start += example.passages[i++]) {
-      packer.add({.tokens = {start, start + example.passages[i]}}, draw(drawn.key, i + 1));
+    for (size_t i = 0; i < example.row_lengths.size(); start += example.row_lengths[i++]) {
+      packer.add({.tokens = {start, start + example.row_lengths[i]}}, draw(drawn.key, i + 1));
     }
     boundaries.push_back(boundaries.back() + static_cast<int32_t>(example.tokens.size()));
     longest = std::max(longest, std::ssize(example.tokens));

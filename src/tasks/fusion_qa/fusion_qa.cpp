@@ -5,13 +5,16 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "files/yaml.h"
+#include "files/json.h"
 #include "metrics/exact_match.h"
 #include "tasks/fusion_qa/answering.h"
 #include "tasks/packing.h"
 
 namespace lockstep {
 namespace {
+
+// The right answers, each with its end token.
+constexpr Column answer_column{"target", Column::Kind::ids, "passage"};
 
 struct FusionQaOptions {
   int64_t passages{};
@@ -43,6 +46,12 @@ std::vector<Field> best_passages(const Field& list, size_t most) {
   return passages;
 }
 
+// A text is a question without passages, unless it is a record written out.
+Record parsed_question(const Record& prompt) {
+  const bool is_written_out = prompt.is_text() && prompt.text().starts_with('{');
+  return is_written_out ? Record::of_json(prompt.where(), prompt.text()) : prompt;
+}
+
 class FusionQa final : public Task {
  public:
   explicit FusionQa(const TaskSetup& setup)
@@ -65,24 +74,19 @@ class FusionQa final : public Task {
              }}};
   }
 
-  RowLimits limits() const override {
-    RowLimits limits = Task::limits();
-    limits.has_passages = true;
-    return limits;
-  }
-
   int64_t count_targets(const Example& example) const override {
-    if (std::ssize(example.passages) > sequences_per_example()) {
-      throw InputError("it has {} passages, but fusion_qa.passages is {}", example.passages.size(),
-                       sequences_per_example());
+    if (std::ssize(example.row_lengths) > sequences_per_example()) {
+      throw InputError("it has {} passages, but fusion_qa.passages is {}",
+                       example.row_lengths.size(), sequences_per_example());
     }
-    if (example.targets.empty()) throw InputError("it has no answer");
-    for (const std::vector<int32_t>& answer : example.targets) {
+    const auto& answers = example.ids.of(answer_column);
+    if (answers.empty()) throw InputError("it has no answer");
+    for (const std::vector<int32_t>& answer : answers) {
       if (std::ssize(answer) <= answer_length_) continue;
       throw InputError("an answer has {} tokens, but fusion_qa.answer_length is {}", answer.size(),
                        answer_length_);
     }
-    return std::ssize(example.targets.front());
+    return std::ssize(answers.front());
   }
 
   int64_t sequences_per_example() const override { return options_.passages; }
@@ -108,7 +112,7 @@ class FusionQa final : public Task {
   Feed pack(std::span<const Drawn> examples) const override {
     Feed feed = pack_passages(examples);
     for (const Drawn& drawn : examples) {
-      const auto& answers = drawn.example.targets;
+      const auto& answers = drawn.example.ids.of(answer_column);
       const size_t chosen = drawn.in_training ? drawn.choice(0) % answers.size() : 0;
       add_answer(feed, answers[chosen], model_.start_token(), drawn.key);
     }
@@ -127,32 +131,32 @@ class FusionQa final : public Task {
     }
   }
 
-  // A text is a question without passages, unless it is a record written out.
-  Example read_prompt(const Record& record) const override {
-    if (record.is_text() && record.text().starts_with('{')) {
-      return read_prompt(Record::of_json(record.where(), record.text()));
-    }
-    const std::string question = record.is_text() ? record.text() : record["question"].text();
-    Example prompt{.sentences = {fmt::format(R"("question":{})", quote(question))}};
+  Example read_prompt(const Record& given) const override {
+    const Record record = parsed_question(given);
+    Example prompt;
     if (record.is_text()) {
-      add_passage("question: " + question, prompt);
+      add_passage("question: " + record.text(), prompt);
     } else {
       read_passages(record, prompt);
-      if (record["id"].exists())
-        prompt.sentences[0].insert(0, R"("id":)" + record["id"].json() + ",");
     }
     check_prompt(record, prompt.tokens, std::ssize(prompt.tokens));
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t key) const override {
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t key) const override {
     Generation generation = greedy();
     generation.sampling = sampling_for(deck());
     generation.max_tokens = std::min(generation.max_tokens, deck().predict.max_tokens);
-    const std::vector<Drawn> alone{{prompt, key}};
+    const std::vector<Drawn> alone{{prompt.example, key}};
     const std::string answer = tokenizer().readable(
         write_answers(runner, alone, Passages::unread, model_.start_token(), generation)[0]);
-    return {answer, fmt::format(R"({{{},"answer":{}}})", prompt.sentences[0], quote(answer))};
+    const Record record = parsed_question(prompt.record);
+    OrderedJson json;
+    if (!record.is_text() && record["id"].exists())
+      json["id"] = OrderedJson::parse(record["id"].json());
+    json["question"] = record.is_text() ? record.text() : record["question"].text();
+    json["answer"] = answer;
+    return {answer, json_line(json)};
   }
 
  private:
@@ -161,7 +165,7 @@ class FusionQa final : public Task {
     const std::vector<int32_t> ids = tokenizer().encode(text);
     const int64_t kept = std::min(std::ssize(ids), setup().max_length);
     example.tokens.insert(example.tokens.end(), ids.begin(), ids.begin() + kept);
-    example.passages.push_back(static_cast<int32_t>(kept));
+    example.row_lengths.push_back(static_cast<int32_t>(kept));
     return kept < std::ssize(ids);
   }
 
@@ -181,13 +185,15 @@ class FusionQa final : public Task {
 
   bool read_answers(const Record& record, Example& example) const {
     const Field target = record["target"], answers = record["answers"];
-    if (answers.exists() || !target.exists()) example.references = answers.texts();
-    const std::vector taught = target.exists() ? std::vector{target.text()} : example.references;
+    std::vector<std::string>& references = example.texts[reference_column.name];
+    if (answers.exists() || !target.exists()) references = answers.texts();
+    const std::vector taught = target.exists() ? std::vector{target.text()} : references;
     if (taught.empty()) answers.fail("it is empty, and there is no target");
-    if (example.references.empty()) example.references = taught;
+    if (references.empty()) references = taught;
     bool cut = false;
     for (const std::string& text : taught) {
-      std::vector<int32_t>& ids = example.targets.emplace_back(tokenizer().encode(text));
+      std::vector<int32_t>& ids =
+          example.ids[answer_column.name].emplace_back(tokenizer().encode(text));
       cut |= std::ssize(ids) >= answer_length_;
       ids.resize(std::min(std::ssize(ids), answer_length_ - 1));
       ids.push_back(model_.end_token());
@@ -205,11 +211,12 @@ class FusionQa final : public Task {
   bool is_right(std::vector<int32_t> answer, const Example& example) const {
     if (!setup().has_tokenizer) {
       answer.push_back(model_.end_token());
-      return std::ranges::count(example.targets, answer) > 0;
+      return std::ranges::count(example.ids.of(answer_column), answer) > 0;
     }
-    std::vector<std::string> references = example.references;
+    std::vector<std::string> references = example.texts.of(reference_column);
     if (references.empty()) {
-      for (const auto& ids : example.targets) references.push_back(tokenizer().readable(ids));
+      for (const auto& ids : example.ids.of(answer_column))
+        references.push_back(tokenizer().readable(ids));
     }
     return exact_match(tokenizer().readable(answer), references);
   }
@@ -226,6 +233,7 @@ TaskKind fusion_qa_task() {
       .section = task_section<FusionQaOptions>("fusion_qa"),
       .make = make_task<FusionQa>,
       .usual_model = "t5",
+      .columns = {answer_column, reference_column},
       .starter = {
           "T5 learns to answer questions from passages",
           R"(JSON lines of {"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",

@@ -9,8 +9,8 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "data/records/text_formats.h"
+#include "files/json.h"
 #include "files/utf8.h"
-#include "files/yaml.h"
 #include "tasks/encoder_task.h"
 
 namespace lockstep {
@@ -100,8 +100,8 @@ class MaskedLm final : public EncoderTask {
   }
 
   Example read_prompt(const Record& record) const override {
-    Example prompt{.tokens = {opening()}, .sentences = {prompt_text(record)}};
-    std::ranges::copy(tokenizer().encode(prompt.sentences[0]), std::back_inserter(prompt.tokens));
+    Example prompt{.tokens = {opening()}};
+    std::ranges::copy(tokenizer().encode(prompt_text(record)), std::back_inserter(prompt.tokens));
     prompt.tokens.push_back(closing());
     check_prompt(record, prompt.tokens, context_length());
     const int32_t mask = mask_id();
@@ -114,31 +114,30 @@ class MaskedLm final : public EncoderTask {
     return prompt;
   }
 
-  Prediction predict(const Example& prompt, Runner& runner, uint64_t /*key*/) const override {
-    const std::vector<float> logits = scores_for(prompt, vocabulary_, runner);
+  Prediction predict(const Prompt& prompt, Runner& runner, uint64_t /*key*/) const override {
+    const std::vector<float> logits = scores_for(prompt.example, vocabulary_, runner);
     const int64_t count = deck().predict.top_k > 0 ? deck().predict.top_k : usual_fillers;
-    std::vector<int32_t> filled = prompt.tokens;
+    std::vector<int32_t> filled = prompt.example.tokens;
     std::vector<std::string> lines;
-    std::vector<std::string> lists;
+    OrderedJson lists = OrderedJson::array();
     for (size_t i = 0; i < filled.size(); ++i) {
-      if (prompt.labels[i] == no_label) continue;
+      if (prompt.example.labels[i] == no_label) continue;
       const auto fillers =
           likeliest(std::span(logits).subspan(lines.size() * vocabulary_, vocabulary_), count);
       filled[i] = fillers.front().token;
       std::vector<std::string> words;
-      std::vector<std::string> objects;
+      OrderedJson& objects = lists.emplace_back();
       for (const auto& [token, probability] : fillers) {
         words.push_back(fmt::format("{} ({:.3f})", spelling(token), probability));
-        objects.push_back(fmt::format(R"({{"token":{},"id":{},"probability":{}}})",
-                                      quote(spelling(token)), token, probability));
+        objects.push_back(
+            {{"token", spelling(token)}, {"id", token}, {"probability", probability}});
       }
       lines.push_back(fmt::format("mask {}: {}", lines.size() + 1, fmt::join(words, ", ")));
-      lists.push_back(fmt::format("[{}]", fmt::join(objects, ",")));
     }
     const std::string text = tokenizer().readable(filled);
-    return {fmt::format("{}\n{}", text, fmt::join(lines, "\n")),
-            fmt::format(R"({{"prompt":{},"text":{},"fillers":[{}]}})", quote(prompt.sentences[0]),
-                        quote(text), fmt::join(lists, ","))};
+    return {
+        fmt::format("{}\n{}", text, fmt::join(lines, "\n")),
+        json_line({{"prompt", prompt_text(prompt.record)}, {"text", text}, {"fillers", lists}})};
   }
 
  private:
