@@ -22,8 +22,7 @@ const TaskKind& kind_named(const std::string& task) {
 }
 
 std::string commented_deck(const TaskKind& kind, const std::string& file) {
-  const Starter& starter = kind.starter;
-  std::map<std::string_view, std::string_view> values = starter.values;
+  std::map<std::string_view, std::string_view> values = kind.starter;
   values.insert({{"task", kind.name()},
                  {"data.train", "null"},
                  {"data.valid", "null"},
@@ -37,7 +36,7 @@ std::string commented_deck(const TaskKind& kind, const std::string& file) {
       "#   lockstep train {} data.train=TRAIN data.valid=VALID\n#\n"
       "# Among the formats that it may have:\n#   {}\n#\n"
       "# A key behind # is at its default.\n",
-      starter.purpose, on_one_line(file), starter.data);
+      kind.purpose, on_one_line(file), kind.sample);
   Deck unused{.tasks = task_sections()};
   std::string_view open_section;
   for (const DeckKey& key : deck_keys(unused)) {

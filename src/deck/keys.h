@@ -53,11 +53,11 @@ struct DeckKey {
   std::string_view meaning;
 };
 
-// The section of a task whose `keys_of(Options&)` binds its keys, named "TASK.KEY", to their
+// The section of a task whose `Options::keys()` binds its keys, named "TASK.KEY", to their
 // fields.
 template <class Options>
 TaskSection task_section(std::string_view name) {
-  return {name, Options{}, [](std::any& held) { return keys_of(std::any_cast<Options&>(held)); }};
+  return {name, Options{}, [](std::any& held) { return std::any_cast<Options&>(held).keys(); }};
 }
 
 // Of "batch.size": "batch" and "size". A key without a section is both.

@@ -143,13 +143,6 @@ std::unique_ptr<Task> make_task(const TaskSetup& setup) {
   return std::make_unique<Kind>(setup);
 }
 
-// What `lockstep init` says and sets for a task.
-struct Starter {
-  std::string_view purpose;
-  std::string_view data;
-  std::map<std::string_view, std::string_view> values;  // for a model that a laptop can train
-};
-
 // All that the rest of the program knows of a task before it is made.
 struct TaskKind {
   TaskSection section;
@@ -159,7 +152,10 @@ struct TaskKind {
   // Optional. It runs before the model is made, so that the embedding grows with the tokenizer.
   void (*add_tokens)(const Deck&, Tokenizer&) = nullptr;
   std::vector<Column> columns;  // of its examples, beyond tokens, labels and type ids
-  Starter starter;
+  // For `lockstep init`: what it says, and what it sets for a model that a laptop can train.
+  std::string_view purpose;
+  std::string_view sample;
+  std::map<std::string_view, std::string_view> starter;
 
   std::string_view name() const { return section.name; }
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "comm/fields.h"
 #include "core/log.h"
 #include "core/progress.h"
 #include "files/quantities.h"
@@ -100,16 +101,12 @@ bool is_shard(const fs::path& file) {
 
 std::vector<fs::path> find_files(World& world, const std::vector<std::string>& sources,
                                  const std::string& where) {
-  std::string joined;
+  Fields names;
   world.on_first_rank([&] {
-    for (const fs::path& file : list_files(sources, where)) joined += file.string() + '\0';
+    for (const fs::path& file : list_files(sources, where)) names.push_back(file);
   });
-  joined = world.broadcast(std::move(joined));
-  Files files;
-  for (size_t at = 0; at < joined.size(); at += files.back().native().size() + 1) {
-    files.emplace_back(&joined[at]);
-  }
-  return files;
+  names = unpack(world.broadcast(pack(names)));
+  return {names.begin(), names.end()};
 }
 
 }  // namespace lockstep

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-
 namespace lockstep {
 namespace {
 
@@ -49,9 +47,6 @@ std::vector<Format> running_text_formats(const Tokenizer& tokenizer, int64_t max
 
 std::vector<Format> wrapped_text_formats(const Tokenizer& tokenizer, int64_t max_length,
                                          int32_t opening, int32_t closing, bool by_line) {
-  if (max_length < 3) {
-    throw InputError("data.max_length: {} leaves no room between two special tokens", max_length);
-  }
   const auto wrap = [=, &tokenizer](const Field& text, bool one_row, Yield& yield) {
     const Ids ids = tokenizer.encode(text.text());
     if (ids.empty()) yield.drop("its text has no tokens");

@@ -12,7 +12,8 @@ std::vector<Format> running_text_formats(const Tokenizer& tokenizer, int64_t max
 
 // Rows that lie between `opening` and `closing`. "jsonl": each record's `text`. "text": running
 // text, cut into blocks. "lines": each line, cut short if need be. With `by_line`, "lines" is the
-// one that plain text is taken for, and a record's text is cut short too.
+// one that plain text is taken for, and a record's text is cut short too. `max_length` is
+// at least 3.
 std::vector<Format> wrapped_text_formats(const Tokenizer& tokenizer, int64_t max_length,
                                          int32_t opening, int32_t closing, bool by_line);
 

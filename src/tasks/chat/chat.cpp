@@ -11,20 +11,20 @@
 namespace lockstep {
 namespace {
 
-struct ChatOptions : ChatSettings {};
-
-std::vector<DeckKey> keys_of(ChatOptions& options) {
-  using namespace rules;
-  return {
-      {"chat.layout", &options.layout, one_of("auto, chatml, llama3, custom"), "auto",
-       "How messages are written out; `auto` goes by the tokenizer's template"},
-      {"chat.start", &options.start, verbatim, "null", "For `custom`: the text before all turns"},
-      {"chat.system", &options.system, verbatim, "null",
-       "For `custom`: a system turn, as a pattern around `{content}`"},
-      {"chat.user", &options.user, verbatim, "null", "The same for the user's turns"},
-      {"chat.assistant", &options.assistant, verbatim, "null", "The same for the assistant's"},
-  };
-}
+struct ChatOptions : ChatSettings {
+  std::vector<DeckKey> keys() {
+    using namespace rules;
+    return {
+        {"chat.layout", &layout, one_of("auto, chatml, llama3, custom"), "auto",
+         "How messages are written out; `auto` goes by the tokenizer's template"},
+        {"chat.start", &start, verbatim, "null", "For `custom`: the text before all turns"},
+        {"chat.system", &system, verbatim, "null",
+         "For `custom`: a system turn, as a pattern around `{content}`"},
+        {"chat.user", &user, verbatim, "null", "The same for the user's turns"},
+        {"chat.assistant", &assistant, verbatim, "null", "The same for the assistant's"},
+    };
+  }
+};
 
 struct Conversation {
   std::vector<ChatMessage> messages;
@@ -194,12 +194,12 @@ TaskKind chat_task() {
       .section = task_section<ChatOptions>("chat"),
       .make = make_task<Chat>,
       .usual_model = "llama",
-      .starter = {
-          "Llama or Qwen learns to be the assistant in conversations",
+      .purpose = "Llama or Qwen learns to be the assistant in conversations",
+      .sample =
           R"(JSON lines of {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})",
-          {{"model.from", "HuggingFaceTB/SmolLM2-135M-Instruct"},
-           {"data.max_length", "1024"},
-           {"optimizer.lr", "1.0e-4"}}}};
+      .starter = {{"model.from", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+                  {"data.max_length", "1024"},
+                  {"optimizer.lr", "1.0e-4"}}};
 }
 
 }  // namespace lockstep

@@ -60,30 +60,16 @@ std::unique_ptr<Task> make_dialogue(const TaskSetup& setup) {
 
 }  // namespace
 
-std::vector<DeckKey> keys_of(DialogueOptions& options) {
-  using namespace rules;
-  return {
-      {"dialogue.layout", &options.layout, one_of("auto, roles, eos"), "auto",
-       "Turns marked with speaker tokens, or joined by the end token as in DialoGPT"},
-      {"dialogue.history", &options.history, between(1, 1e6), "2",
-       "For `roles`: the most turns before a reply"},
-      {"dialogue.turn_length", &options.turn_length, between(2, billion), "null",
-       "For `roles`: the tokens that a turn keeps"},
-      {"dialogue.turn_types", &options.turn_types, any, "false",
-       "For `eos`: use each turn's number as its token type"},
-  };
-}
-
 TaskKind dialogue_task() {
   return {
       .section = task_section<DialogueOptions>("dialogue"),
       .make = make_dialogue,
       .usual_model = "gpt2",
       .add_tokens = add_dialogue_tokens,
-      .starter = {
-          "GPT-2 or XLNet learns to reply",
+      .purpose = "GPT-2 or XLNet learns to reply",
+      .sample =
           R"(a turn on each line with a blank line after each dialogue, or JSON lines of {"dialogue": ["Tea?", "Yes."]})",
-          {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}}};
+      .starter = {{"model.from", "openai-community/gpt2"}, {"data.max_length", "256"}}};
 }
 
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "deck/deck.h"
+#include "deck/keys.h"
 #include "tasks/dialogue/formats.h"
 #include "tokenizer/tokenizer.h"
 
@@ -13,6 +13,20 @@ struct DialogueOptions {
   int64_t history{};
   std::optional<int64_t> turn_length;
   bool turn_types{};
+
+  std::vector<DeckKey> keys() {
+    using namespace rules;
+    return {
+        {"dialogue.layout", &layout, one_of("auto, roles, eos"), "auto",
+         "Turns marked with speaker tokens, or joined by the end token as in DialoGPT"},
+        {"dialogue.history", &history, between(1, 1e6), "2",
+         "For `roles`: the most turns before a reply"},
+        {"dialogue.turn_length", &turn_length, between(2, billion), "null",
+         "For `roles`: the tokens that a turn keeps"},
+        {"dialogue.turn_types", &turn_types, any, "false",
+         "For `eos`: use each turn's number as its token type"},
+    };
+  }
 };
 
 // How turns become tokens.

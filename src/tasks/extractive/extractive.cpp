@@ -16,12 +16,12 @@ namespace {
 
 struct ExtractiveOptions {
   int64_t sentences{};
-};
 
-std::vector<DeckKey> keys_of(ExtractiveOptions& options) {
-  return {{"extractive.sentences", &options.sentences, rules::between(1, 1e6), "3",
-           "The most sentences in a summary"}};
-}
+  std::vector<DeckKey> keys() {
+    return {{"extractive.sentences", &sentences, rules::between(1, 1e6), "3",
+             "The most sentences in a summary"}};
+  }
+};
 
 // Against several references, each measure takes its best.
 void add_rouge(Sentences summary, Sentences references, Tally& tally) {
@@ -144,15 +144,15 @@ class Extractive final : public EncoderTask {
 }  // namespace
 
 TaskKind extractive_task() {
-  return {.section = task_section<ExtractiveOptions>("extractive"),
-          .make = make_task<Extractive>,
-          .usual_model = "bert",
-          .head = HeadKind::scores,
-          .columns = {sentence_column, reference_column},
-          .starter = {
-              "BERT or RoBERTa learns to choose the sentences of a summary",
-              R"(JSON lines of {"source": ["A sentence.", "Another."], "target": "A summary."})",
-              {{"model.from", "google-bert/bert-base-uncased"}, {"optimizer.lr", "2.0e-5"}}}};
+  return {
+      .section = task_section<ExtractiveOptions>("extractive"),
+      .make = make_task<Extractive>,
+      .usual_model = "bert",
+      .head = HeadKind::scores,
+      .columns = {sentence_column, reference_column},
+      .purpose = "BERT or RoBERTa learns to choose the sentences of a summary",
+      .sample = R"(JSON lines of {"source": ["A sentence.", "Another."], "target": "A summary."})",
+      .starter = {{"model.from", "google-bert/bert-base-uncased"}, {"optimizer.lr", "2.0e-5"}}};
 }
 
 }  // namespace lockstep

@@ -19,17 +19,17 @@ constexpr Column answer_column{"target", Column::Kind::ids, "passage"};
 struct FusionQaOptions {
   int64_t passages{};
   int64_t answer_length{};
-};
 
-std::vector<DeckKey> keys_of(FusionQaOptions& options) {
-  using namespace rules;
-  return {
-      {"fusion_qa.passages", &options.passages, between(1, 1e4), "100",
-       "The most passages that a question keeps"},
-      {"fusion_qa.answer_length", &options.answer_length, between(2, 1e6), "50",
-       "The most tokens in an answer, with its end token"},
-  };
-}
+  std::vector<DeckKey> keys() {
+    using namespace rules;
+    return {
+        {"fusion_qa.passages", &passages, between(1, 1e4), "100",
+         "The most passages that a question keeps"},
+        {"fusion_qa.answer_length", &answer_length, between(2, 1e6), "50",
+         "The most tokens in an answer, with its end token"},
+    };
+  }
+};
 
 // In the file's order, or by falling score if they have one.
 std::vector<Field> best_passages(const Field& list, size_t most) {
@@ -234,13 +234,13 @@ TaskKind fusion_qa_task() {
       .make = make_task<FusionQa>,
       .usual_model = "t5",
       .columns = {answer_column, reference_column},
-      .starter = {
-          "T5 learns to answer questions from passages",
+      .purpose = "T5 learns to answer questions from passages",
+      .sample =
           R"(JSON lines of {"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",
-          {{"model.from", "google/flan-t5-small"},
-           {"data.max_length", "250"},
-           {"fusion_qa.passages", "10"},
-           {"optimizer.lr", "1.0e-4"}}}};
+      .starter = {{"model.from", "google/flan-t5-small"},
+                  {"data.max_length", "250"},
+                  {"fusion_qa.passages", "10"},
+                  {"optimizer.lr", "1.0e-4"}}};
 }
 
 }  // namespace lockstep

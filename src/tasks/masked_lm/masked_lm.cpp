@@ -24,19 +24,19 @@ struct MaskedLmOptions {
   double rate{};
   bool line_by_line{};
   std::optional<int64_t> mask_id;
-};
 
-std::vector<DeckKey> keys_of(MaskedLmOptions& options) {
-  using namespace rules;
-  return {
-      {"masked_lm.rate", &options.rate, share_above_zero, "0.15",
-       "The share of the tokens that get a label"},
-      {"masked_lm.line_by_line", &options.line_by_line, any, "false",
-       "Each line is an example, or else the text is cut into blocks"},
-      {"masked_lm.mask_id", &options.mask_id, between(0, billion), "null",
-       "The mask token, for shards without a tokenizer"},
-  };
-}
+  std::vector<DeckKey> keys() {
+    using namespace rules;
+    return {
+        {"masked_lm.rate", &rate, share_above_zero, "0.15",
+         "The share of the tokens that get a label"},
+        {"masked_lm.line_by_line", &line_by_line, any, "false",
+         "Each line is an example, or else the text is cut into blocks"},
+        {"masked_lm.mask_id", &mask_id, between(0, billion), "null",
+         "The mask token, for shards without a tokenizer"},
+    };
+  }
+};
 
 struct Filler {
   int32_t token;
@@ -193,14 +193,13 @@ void add_mask_token(const Deck& deck, Tokenizer& tokenizer) {
 }  // namespace
 
 TaskKind masked_lm_task() {
-  return {
-      .section = task_section<MaskedLmOptions>("masked_lm"),
-      .make = make_task<MaskedLm>,
-      .usual_model = "bert",
-      .add_tokens = add_mask_token,
-      .starter = {"BERT, RoBERTa or XLM-R learns to fill in hidden words",
-                  R"(plain text, or JSON lines of {"text": "..."})",
-                  {{"model.from", "google-bert/bert-base-uncased"}, {"data.max_length", "256"}}}};
+  return {.section = task_section<MaskedLmOptions>("masked_lm"),
+          .make = make_task<MaskedLm>,
+          .usual_model = "bert",
+          .add_tokens = add_mask_token,
+          .purpose = "BERT, RoBERTa or XLM-R learns to fill in hidden words",
+          .sample = R"(plain text, or JSON lines of {"text": "..."})",
+          .starter = {{"model.from", "google-bert/bert-base-uncased"}, {"data.max_length", "256"}}};
 }
 
 }  // namespace lockstep
