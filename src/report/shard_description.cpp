@@ -177,12 +177,9 @@ std::string totals(const std::vector<Shard>& shards, const Census& census) {
   int64_t bytes = 0;
   for (const Shard& shard : shards) bytes += shard.layout.file_bytes;
   const ShardLayout& layout = shards.front().layout;
-  const std::vector<std::string> names = array_names(known_columns());
-  std::vector<std::string_view> columns;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (layout.arrays.at(i).present) columns.push_back(names[i]);
-  }
-  const bool has_labels = layout[Array::labels].present || census.labels > 0;
+  std::vector<const char*> columns;
+  for (const ArrayLayout& array : layout.arrays) columns.push_back(array.name.data());
+  const bool has_labels = layout.has("labels") || census.labels > 0;
   return fmt::format(
       "{}: {} shard{} of {}, with {}\n{} examples of {} tokens in all, with ids up to {}\n{}",
       (shards.size() == 1 ? shards[0].path : shards[0].path.parent_path()).string(), shards.size(),

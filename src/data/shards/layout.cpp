@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/error.h"
 #include "core/tensor.h"
 #include "data/shards/hdf5.h"
@@ -62,7 +60,6 @@ void read_storage(hid_t dataset, hid_t space, ArrayLayout& array, const std::str
 
 ArrayLayout read_array(hid_t file, const char* name, const fs::path& path) {
   const std::string where = fmt::format("{}: {}", path.string(), name);
-  if (H5Lexists(file, name, H5P_DEFAULT) == 0) return {};
   const Handle dataset(H5Dopen2(file, name, H5P_DEFAULT));
   if (!dataset.valid()) {
     throw InputError("{}: not a readable dataset: {}", where, hdf5::last_error());
@@ -77,13 +74,13 @@ ArrayLayout read_array(hid_t file, const char* name, const fs::path& path) {
     throw InputError("{}: has {} dimensions; expected 1, with all rows end to end", where,
                      dimensions);
   }
-  ArrayLayout array{.present = true,
-                    .is_signed = H5Tget_sign(type) == H5T_SGN_2,
+  ArrayLayout array{.is_signed = H5Tget_sign(type) == H5T_SGN_2,
                     .value_bytes = static_cast<int>(H5Tget_size(type)),
                     .size = H5Sget_simple_extent_npoints(space)};
   if (array.size < 0 || array.size > int64_t{1} << 48) {
     throw InputError("{}: its size is damaged", where);
   }
+  std::string_view(name).copy(array.name.data(), array.name.size() - 1);
   read_storage(dataset, space, array, where);
 
   // Behind a link, the address could be one in another file.
@@ -97,52 +94,35 @@ ArrayLayout read_array(hid_t file, const char* name, const fs::path& path) {
   return array;
 }
 
-void check_sizes(const ShardLayout& layout, const ByArray<std::string>& names,
-                 const fs::path& path) {
-  for (const Array array : {Array::tokens, Array::offsets}) {
-    if (!layout[array].present) {
-      throw InputError("{}: {}: the dataset is missing; a shard needs tokens and offsets",
-                       path.string(), names[array]);
-    }
+void check_sizes(const ShardLayout& layout, const fs::path& path) {
+  for (const char* name : {"tokens", "offsets"}) {
+    if (layout.has(name)) continue;
+    throw InputError("{}: {}: the dataset is missing; a shard needs tokens and offsets",
+                     path.string(), name);
   }
   if (layout.examples() < 1) {
-    throw InputError("{}: {}: the shard is empty", path.string(),
-                     names[layout.counter_of(row_arrays)]);
+    throw InputError("{}: {}: the shard is empty", path.string(), layout.counter_of(row_names));
   }
-  for (const Array array : {Array::labels, Array::type_ids}) {
-    if (layout[array].present && layout[array].size != layout.tokens()) {
-      throw InputError("{}: {}: has {} values, but tokens has {}", path.string(), names[array],
-                       layout[array].size, layout.tokens());
-    }
+  for (const char* name : {"labels", "type_ids"}) {
+    if (!layout.has(name) || layout.find(name)->size == layout.tokens()) continue;
+    throw InputError("{}: {}: has {} values, but tokens has {}", path.string(), name,
+                     layout.find(name)->size, layout.tokens());
   }
 }
 
-void check_column(const ShardLayout& layout, const ListArrays& lists,
-                  const ByArray<std::string>& names, const fs::path& path) {
-  if (!layout[lists.values].present) {
+void check_column(const ShardLayout& layout, const ListNames& lists, const fs::path& path) {
+  if (!layout.has(lists.values)) {
     throw InputError("{}: {}: the dataset is missing, though {} is there", path.string(),
-                     names[lists.values], names[lists.offsets]);
+                     lists.values, lists.offsets);
   }
   if (layout.examples(lists) != layout.examples()) {
     throw InputError("{}: {}: it is for {} examples, but {} is for {}", path.string(),
-                     names[layout.counter_of(lists)], layout.examples(lists),
-                     names[layout.counter_of(row_arrays)], layout.examples());
+                     layout.counter_of(lists), layout.examples(lists), layout.counter_of(row_names),
+                     layout.examples());
   }
 }
 
 }  // namespace
-
-std::vector<std::string> array_names(std::string_view column) {
-  const std::string name(column);
-  return {name + "s", name + "_offsets", name + "_groups"};
-}
-
-ByArray<std::string> array_names(const Columns& columns) {
-  std::vector<std::string> names{"tokens", "offsets", "groups", "labels", "type_ids"};
-  for (const Column& column : columns)
-    std::ranges::move(array_names(column.name), std::back_inserter(names));
-  return {std::move(names)};
-}
 
 ShardLayout read_layout(const fs::path& path, const Columns& columns) {
   ShardLayout layout{{.file_bytes = InputFile(path).size()}};
@@ -156,25 +136,29 @@ ShardLayout read_layout(const fs::path& path, const Columns& columns) {
   }
   layout.tokenizer = read_attribute(file, tokenizer_attribute, path);
   layout.checksum = read_attribute(file, checksum_attribute, path);
-  const ByArray<std::string> names = array_names(columns);
-  layout.arrays.resize(names.size());
-  const auto read = [&](std::initializer_list<Array> arrays) {
-    for (const Array array : arrays)
-      layout.arrays[array] = read_array(file, names[array].c_str(), path);
+  const auto is_there = [&](const std::string& name) {
+    return H5Lexists(file, name.c_str(), H5P_DEFAULT) != 0;
   };
-  read({Array::tokens, Array::offsets, Array::labels, Array::type_ids});
-  std::vector<ListArrays> found;
-  for (size_t i = 0; i < columns.size(); ++i) {
-    // Its offsets tell a column from a user's own datasets of the same names.
-    const ListArrays lists = column_arrays(i);
-    if (H5Lexists(file, names[lists.offsets].c_str(), H5P_DEFAULT) == 0) continue;
-    read({lists.values, lists.offsets, lists.groups});
-    found.push_back(lists);
-    layout.has_grouped_rows |= !columns[i].row_name.empty();
+  const auto read = [&](const std::string& name) {
+    if (is_there(name)) layout.arrays.push_back(read_array(file, name.c_str(), path));
+  };
+  // Its offsets tell a column from a user's own datasets of the same names.
+  const auto has_column = [&](const Column& column) {
+    return is_there(names_of(column.name).offsets);
+  };
+  layout.has_grouped_rows = std::ranges::any_of(columns, [&](const Column& column) {
+    return !column.row_name.empty() && has_column(column);
+  });
+  for (const std::string name : {"tokens", "offsets", "groups", "labels", "type_ids"}) {
+    if (name != "groups" || layout.has_grouped_rows) read(name);
   }
-  if (layout.has_grouped_rows) read({Array::groups});
-  check_sizes(layout, names, path);
-  for (const ListArrays& lists : found) check_column(layout, lists, names, path);
+  check_sizes(layout, path);
+  for (const Column& column : columns) {
+    if (!has_column(column)) continue;
+    const ListNames lists = names_of(column.name);
+    for (const std::string& name : {lists.values, lists.offsets, lists.groups}) read(name);
+    check_column(layout, lists, path);
+  }
   return layout;
 }
 

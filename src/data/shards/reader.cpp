@@ -35,7 +35,7 @@ void widen_in_place(std::span<int64_t> values, bool is_signed) {
 // Where the items of some neighbouring examples lie. Examples count from the first of them here,
 // and items from the start of the shard.
 struct ShardReader::Lists {
-  Array values;
+  std::string values;
   const Column& column;
   std::vector<int64_t> groups;
   std::vector<int64_t> offsets;
@@ -46,7 +46,7 @@ struct ShardReader::Lists {
 
 // A range of one array.
 struct ShardReader::Values {
-  Array array;
+  std::string_view name;
   int64_t first;
   std::vector<int64_t> values;
 
@@ -58,11 +58,7 @@ struct ShardReader::Values {
 };
 
 ShardReader::ShardReader(const Shard& shard, RowLimits limits)
-    : shard_(shard),
-      limits_(std::move(limits)),
-      names_(array_names(limits_.columns)),
-      plain_file_(shard.path) {
-  datasets_.resize(names_.size());
+    : shard_(shard), limits_(std::move(limits)), plain_file_(shard.path) {
   expect_size(plain_file_.size());
 }
 
@@ -72,37 +68,38 @@ void ShardReader::expect_size(int64_t bytes) const {
   }
 }
 
-std::vector<int64_t> ShardReader::read(Array array, int64_t first, int64_t count) {
-  const ArrayLayout& layout = shard_.layout[array];
-  if (!layout.present || count == 0) return {};
+std::vector<int64_t> ShardReader::read(std::string_view name, int64_t first, int64_t count) {
+  const ArrayLayout* array = shard_.layout.find(name);
+  if (array == nullptr || count == 0) return {};
   std::vector<int64_t> values(count);
-  if (layout.address < 0) {
-    read_through_hdf5(array, first, values);
+  if (array->address < 0) {
+    read_through_hdf5(*array, first, values);
     return values;
   }
-  plain_file_.read(layout.address + first * layout.value_bytes, values.data(),
-                   count * layout.value_bytes);
-  switch (layout.value_bytes) {
-    case 1: widen_in_place<uint8_t>(values, layout.is_signed); break;
-    case 2: widen_in_place<uint16_t>(values, layout.is_signed); break;
-    case 4: widen_in_place<uint32_t>(values, layout.is_signed); break;
-    default: widen_in_place<uint64_t>(values, layout.is_signed); break;
+  plain_file_.read(array->address + first * array->value_bytes, values.data(),
+                   count * array->value_bytes);
+  switch (array->value_bytes) {
+    case 1: widen_in_place<uint8_t>(values, array->is_signed); break;
+    case 2: widen_in_place<uint16_t>(values, array->is_signed); break;
+    case 4: widen_in_place<uint32_t>(values, array->is_signed); break;
+    default: widen_in_place<uint64_t>(values, array->is_signed); break;
   }
   return values;
 }
 
-void ShardReader::read_through_hdf5(Array array, int64_t first, std::span<int64_t> to) {
+void ShardReader::read_through_hdf5(const ArrayLayout& array, int64_t first,
+                                    std::span<int64_t> to) {
   const auto held = hdf5::lock();
   if (!file_.valid()) file_ = hdf5::open_for_reading(shard_.path);
-  Handle& dataset = datasets_[array];
+  Handle& dataset = datasets_[&array];
   if (!dataset.valid()) {
     // A packed chunk that does not fit the cache is unpacked for every read. Plain chunks are best
     // not cached: HDF5 then reads only what is asked for.
-    const size_t chunk_bytes = shard_.layout[array].packed_chunk_bytes;
+    const size_t chunk_bytes = array.packed_chunk_bytes;
     const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
     H5Pset_chunk_cache(access, cache_slots,
                        chunk_bytes == 0 ? 0 : std::max(chunk_bytes, least_cache_bytes), 0);
-    dataset = Handle(H5Dopen2(file_, names_[array].c_str(), access));
+    dataset = Handle(H5Dopen2(file_, array.name.data(), access));
   }
   const hsize_t start = first;
   const hsize_t count = to.size();
@@ -113,8 +110,8 @@ void ShardReader::read_through_hdf5(Array array, int64_t first, std::span<int64_
   H5Pset_buffer(transfer, to.size_bytes() + 64, nullptr, nullptr);
   if (H5Sselect_hyperslab(stored, H5S_SELECT_SET, &start, nullptr, &count, nullptr) < 0 ||
       H5Dread(dataset, H5T_NATIVE_INT64, wanted, stored, transfer, to.data()) < 0) {
-    throw InputError("{}: {}[{}:{}]: the data is damaged: {}", shard_.path.string(), names_[array],
-                     start, start + count, hdf5::last_error());
+    throw InputError("{}: {}[{}:{}]: the data is damaged: {}", shard_.path.string(),
+                     array.name.data(), start, start + count, hdf5::last_error());
   }
   // HDF5 reads past the end of a file that has shrunk as zeros.
   std::error_code error;
@@ -123,13 +120,14 @@ void ShardReader::read_through_hdf5(Array array, int64_t first, std::span<int64_
 }
 
 // The `count` + 1 positions in the array `into` that bound the entries from `first` on.
-std::vector<int64_t> ShardReader::positions(Array array, Array into, int64_t first, int64_t count) {
-  std::vector<int64_t> bounds = read(array, first, count + 1);
-  const bool are_groups = names_[array].ends_with("groups");
-  const int64_t total = shard_.layout[into].size - (are_groups ? 1 : 0);
+std::vector<int64_t> ShardReader::positions(std::string_view name, std::string_view into,
+                                            int64_t first, int64_t count) {
+  std::vector<int64_t> bounds = read(name, first, count + 1);
+  const bool are_groups = name.ends_with("groups");
+  const int64_t total = shard_.layout.find(into)->size - (are_groups ? 1 : 0);
   const auto fail = [&](int64_t i, const std::string& cause) {
     throw InputError("{}: {} {}: {} {}", shard_.path.string(), are_groups ? "example" : "row",
-                     first + i, names_[array], cause);
+                     first + i, name, cause);
   };
   if (first == 0 && bounds[0] != 0) fail(0, fmt::format("start at {}; expected 0", bounds[0]));
   for (int64_t i = 0; i < count; ++i) {
@@ -139,23 +137,23 @@ std::vector<int64_t> ShardReader::positions(Array array, Array into, int64_t fir
   }
   for (int64_t i = 0; i < count; ++i) {
     const int64_t end = bounds[i + 1];
-    if (end > total || (first + i + 2 == shard_.layout[array].size && end < total)) {
-      fail(i, fmt::format("end it at {}, but {} has {} {}", end, names_[into], total,
+    if (end > total || (first + i + 2 == shard_.layout.find(name)->size && end < total)) {
+      fail(i, fmt::format("end it at {}, but {} has {} {}", end, into, total,
                           are_groups ? "rows" : "values"));
     }
   }
   return bounds;
 }
 
-ShardReader::Lists ShardReader::find_lists(const ListArrays& arrays, const Column& column,
+ShardReader::Lists ShardReader::find_lists(const ListNames& names, const Column& column,
                                            int64_t first, int64_t count) {
-  Lists lists{arrays.values, column, std::vector<int64_t>(count + 1)};
-  if (shard_.layout[arrays.groups].present) {
-    lists.groups = positions(arrays.groups, arrays.offsets, first, count);
+  Lists lists{names.values, column, std::vector<int64_t>(count + 1)};
+  if (shard_.layout.has(names.groups)) {
+    lists.groups = positions(names.groups, names.offsets, first, count);
   } else {
     std::iota(lists.groups.begin(), lists.groups.end(), first);
   }
-  lists.offsets = positions(arrays.offsets, arrays.values, lists.groups[0],
+  lists.offsets = positions(names.offsets, names.values, lists.groups[0],
                             lists.groups[count] - lists.groups[0]);
   if (column.kind != Column::Kind::ids) return lists;
   for (int64_t item = lists.groups[0]; item < lists.groups[count]; ++item) {
@@ -168,15 +166,15 @@ ShardReader::Lists ShardReader::find_lists(const ListArrays& arrays, const Colum
 }
 
 int64_t ShardReader::length(int64_t example) {
-  const Lists rows = find_lists(row_arrays, token_rows, example, 1);
+  const Lists rows = find_lists(row_names, token_rows, example, 1);
   return rows.start(1) - rows.start(0);
 }
 
 void ShardReader::append_ids(const Values& from, const Lists& lists, int64_t item,
                              std::vector<int32_t>& to) const {
   const std::span<const int64_t> ids = from.of(lists, item);
-  const bool is_label = from.array == Array::labels;
-  const bool is_type = from.array == Array::type_ids;
+  const bool is_label = from.name == "labels";
+  const bool is_type = from.name == "type_ids";
   const int64_t limit = is_type ? limits_.type_vocabulary : limits_.vocabulary;
   const auto bad = std::ranges::find_if(
       ids, [&](int64_t id) { return (id < 0 || id >= limit) && !(is_label && id == no_label); });
@@ -197,18 +195,19 @@ std::string ShardReader::text_of(const Values& from, const Lists& lists, int64_t
   const auto is_byte = [](int64_t value) { return value >= INT8_MIN && value <= UINT8_MAX; };
   if (!std::ranges::all_of(bytes, is_byte) || valid_utf8_length(text) < text.size()) {
     throw InputError("{}: {}: item {}: expected the bytes of UTF-8 text", shard_.path.string(),
-                     names_[from.array], item);
+                     from.name, item);
   }
   return text;
 }
 
 void ShardReader::read_examples(int64_t first, int64_t count,
                                 const std::function<void(Example&)>& visit) {
-  const Lists rows = find_lists(row_arrays, token_rows, first, count);
+  const Lists rows = find_lists(row_names, token_rows, first, count);
   std::vector<Lists> columns;
-  for (size_t i = 0; i < limits_.columns.size(); ++i) {
-    if (!shard_.layout[column_arrays(i).offsets].present) continue;
-    columns.push_back(find_lists(column_arrays(i), limits_.columns[i], first, count));
+  for (const Column& column : limits_.columns) {
+    const ListNames names = names_of(column.name);
+    if (shard_.layout.has(names.offsets))
+      columns.push_back(find_lists(names, column, first, count));
   }
   const auto values_before = [&](int64_t i) {
     int64_t values = rows.start(i);
@@ -219,13 +218,13 @@ void ShardReader::read_examples(int64_t first, int64_t count,
     // As many examples as make a read of a good size, and at least one.
     int64_t end = i + 1;
     while (end < count && values_before(end + 1) - values_before(i) <= values_per_read) ++end;
-    const auto load = [&](Array array, const Lists& lists) {
-      return Values{array, lists.start(i),
-                    read(array, lists.start(i), lists.start(end) - lists.start(i))};
+    const auto load = [&](std::string_view name, const Lists& lists) {
+      return Values{name, lists.start(i),
+                    read(name, lists.start(i), lists.start(end) - lists.start(i))};
     };
-    const Values tokens = load(Array::tokens, rows);
-    const Values labels = load(Array::labels, rows);
-    const Values type_ids = load(Array::type_ids, rows);
+    const Values tokens = load("tokens", rows);
+    const Values labels = load("labels", rows);
+    const Values type_ids = load("type_ids", rows);
     std::vector<Values> items;
     items.reserve(columns.size());
     for (const Lists& lists : columns) items.push_back(load(lists.values, lists));

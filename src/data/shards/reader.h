@@ -20,10 +20,11 @@ class ShardReader {
   struct Lists;
   struct Values;
 
-  Lists find_lists(const ListArrays& arrays, const Column& column, int64_t first, int64_t count);
-  std::vector<int64_t> positions(Array array, Array into, int64_t first, int64_t count);
-  std::vector<int64_t> read(Array array, int64_t first, int64_t count);
-  void read_through_hdf5(Array array, int64_t first, std::span<int64_t> to);
+  Lists find_lists(const ListNames& names, const Column& column, int64_t first, int64_t count);
+  std::vector<int64_t> positions(std::string_view name, std::string_view into, int64_t first,
+                                 int64_t count);
+  std::vector<int64_t> read(std::string_view name, int64_t first, int64_t count);
+  void read_through_hdf5(const ArrayLayout& array, int64_t first, std::span<int64_t> to);
   void append_ids(const Values& from, const Lists& lists, int64_t item,
                   std::vector<int32_t>& to) const;
   std::string text_of(const Values& from, const Lists& lists, int64_t item) const;
@@ -31,10 +32,9 @@ class ShardReader {
 
   const Shard& shard_;
   RowLimits limits_;
-  ByArray<std::string> names_;
   InputFile plain_file_;
   hdf5::Handle file_;  // opened when an array first needs it
-  ByArray<hdf5::Handle> datasets_;
+  std::map<const ArrayLayout*, hdf5::Handle> datasets_;
 };
 
 }  // namespace lockstep

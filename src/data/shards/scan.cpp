@@ -57,18 +57,17 @@ int64_t targets_of(const Example& example, const RowLimits& limits, const Shard&
 }
 
 void check_columns(const Shard& shard, const Columns& columns) {
-  for (size_t i = 0; i < columns.size(); ++i) {
-    const KnownColumn& column = columns[i];
-    const bool is_there = shard.layout[column_arrays(i).offsets].present;
+  for (const KnownColumn& column : columns) {
+    const ListNames names = names_of(column.name);
+    const bool is_there = shard.layout.has(names.offsets);
     if (column.kind == Column::Kind::text || is_there == column.is_own) continue;
-    const std::vector<std::string> names = array_names(column.name);
     if (is_there) {
-      throw InputError("{}: it has {}, so it is for the task {}", shard.path.string(), names[1],
-                       column.task);
+      throw InputError("{}: it has {}, so it is for the task {}", shard.path.string(),
+                       names.offsets, column.task);
     }
     throw InputError("{0}: {1}: the dataset is missing; this task needs {2}{3} and {1}",
-                     shard.path.string(), names[1], column.row_name.empty() ? "" : "groups, ",
-                     names[0]);
+                     shard.path.string(), names.offsets, column.row_name.empty() ? "" : "groups, ",
+                     names.values);
   }
 }
 
@@ -108,8 +107,8 @@ void check_whole_shard(const Shard& shard, uint64_t checksum) {
 void check_alike(const std::vector<Shard>& shards) {
   const Shard& first = shards.front();
   for (const Shard& shard : shards) {
-    const bool has_types = shard.layout[Array::type_ids].present;
-    if (has_types == first.layout[Array::type_ids].present) continue;
+    const bool has_types = shard.layout.has("type_ids");
+    if (has_types == first.layout.has("type_ids")) continue;
     throw InputError("{}: has no type_ids, but {} has", (has_types ? first : shard).path.string(),
                      (has_types ? shard : first).path.string());
   }
@@ -117,22 +116,24 @@ void check_alike(const std::vector<Shard>& shards) {
 
 std::vector<Shard> read_layouts(World& world, const std::vector<fs::path>& files,
                                 const Columns& columns) {
+  struct Head : ShardHeader {
+    size_t arrays;
+  };
   std::vector<ArrayLayout> arrays;
-  const auto headers = share_out<ShardHeader>(
-      world, std::ssize(files), [&](int64_t first, int64_t end, std::vector<ShardHeader>& results) {
+  const auto heads = share_out<Head>(
+      world, std::ssize(files), [&](int64_t first, int64_t end, std::vector<Head>& results) {
         for (int64_t i = first; i < end; ++i) {
           progress::at("opening " + files[i].string());
           const ShardLayout layout = read_layout(files[i], columns);
-          results.push_back(layout);
+          results.push_back({layout, layout.arrays.size()});
           arrays.insert(arrays.end(), layout.arrays.begin(), layout.arrays.end());
         }
       });
   arrays = gather_values(world, arrays);
-  const size_t each = arrays.size() / files.size();
   std::vector<Shard> shards;
-  for (size_t i = 0; i < files.size(); ++i) {
-    const auto own = std::span(arrays).subspan(i * each, each);
-    shards.push_back({files[i], {headers[i], {std::vector(own.begin(), own.end())}}});
+  const ArrayLayout* next = arrays.data();
+  for (size_t i = 0; i < files.size(); next += heads[i++].arrays) {
+    shards.push_back({files[i], {heads[i], {next, next + heads[i].arrays}}});
   }
   return shards;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <span>
 
@@ -14,33 +15,20 @@ inline constexpr const char* format_attribute = "lockstep_format";
 inline constexpr const char* tokenizer_attribute = "lockstep_tokenizer";
 inline constexpr const char* checksum_attribute = "lockstep_checksum";
 
-// A shard's HDF5 datasets, by number. These come first, and then three for each known column.
-enum class Array : uint16_t { tokens, offsets, groups, labels, type_ids, first_of_columns };
-
-// A list of items for each example. `offsets` bounds the items in `values`, and `groups` bounds the
-// examples in `offsets`; without `groups`, each example has one item.
-struct ListArrays {
-  Array values, offsets, groups;
+// The HDF5 datasets that hold a list of items for each example. `offsets` bounds the items in
+// `values`, and `groups` bounds the examples in `offsets`; without it, each example has one item.
+struct ListNames {
+  std::string values, offsets, groups;
 };
-inline constexpr ListArrays row_arrays{Array::tokens, Array::offsets, Array::groups};
-constexpr ListArrays column_arrays(size_t column) {
-  const size_t first = static_cast<size_t>(Array::first_of_columns) + 3 * column;
-  return {Array(first), Array(first + 1), Array(first + 2)};
+inline const ListNames row_names{"tokens", "offsets", "groups"};
+inline ListNames names_of(std::string_view column) {
+  const std::string name(column);
+  return {name + "s", name + "_offsets", name + "_groups"};
 }
 
-// One for each of a shard's arrays.
-template <class T>
-struct ByArray : std::vector<T> {
-  T& operator[](Array array) { return this->at(static_cast<size_t>(array)); }
-  const T& operator[](Array array) const { return this->at(static_cast<size_t>(array)); }
-};
-
-ByArray<std::string> array_names(const Columns& columns);
-// A column's values, offsets and groups.
-std::vector<std::string> array_names(std::string_view column);
-
+// One HDF5 dataset.
 struct ArrayLayout {
-  bool present = false;
+  std::array<char, 64> name{};
   bool is_signed = false;
   int value_bytes = 0;
   int64_t size = 0;
@@ -58,16 +46,22 @@ struct ShardHeader {
 };
 
 struct ShardLayout : ShardHeader {
-  ByArray<ArrayLayout> arrays;
+  std::vector<ArrayLayout> arrays;
 
-  const ArrayLayout& operator[](Array array) const { return arrays[array]; }
-  Array counter_of(const ListArrays& lists) const {
-    return arrays[lists.groups].present ? lists.groups : lists.offsets;
+  // Null if the shard lacks it.
+  const ArrayLayout* find(std::string_view name) const {
+    const auto found = std::ranges::find(
+        arrays, name, [](const ArrayLayout& array) { return std::string_view(array.name.data()); });
+    return found == arrays.end() ? nullptr : &*found;
   }
-  int64_t examples(const ListArrays& lists = row_arrays) const {
-    return arrays[counter_of(lists)].size - 1;
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  const std::string& counter_of(const ListNames& lists) const {
+    return has(lists.groups) ? lists.groups : lists.offsets;
   }
-  int64_t tokens() const { return arrays[Array::tokens].size; }
+  int64_t examples(const ListNames& lists = row_names) const {
+    return find(counter_of(lists))->size - 1;
+  }
+  int64_t tokens() const { return find("tokens")->size; }
 };
 
 struct Shard {

@@ -81,10 +81,10 @@ void ShardWriter::Lists::add(const Items& items, int64_t before) {
   groups.push_back(std::ssize(offsets) - 1);
 }
 
-bool ShardWriter::Lists::write(hid_t file, std::span<const std::string> names,
-                               bool with_groups) const {
-  return write_values(file, names[0], values) && write_positions(file, names[1], offsets) &&
-         (!with_groups || write_positions(file, names[2], groups));
+bool ShardWriter::Lists::write(hid_t file, const ListNames& names, bool with_groups) const {
+  return write_values(file, names.values, values) &&
+         write_positions(file, names.offsets, offsets) &&
+         (!with_groups || write_positions(file, names.groups, groups));
 }
 
 void ShardWriter::add(const Example& example) {
@@ -136,16 +136,15 @@ void ShardWriter::flush(const fs::path& path) {
   const Handle creation(H5Pcreate(H5P_FILE_CREATE));
   H5Pset_obj_track_times(creation, false);  // HDF5 2 would date the root group
   const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access));
-  const ByArray<std::string> names = array_names(Columns{});
-  bool built = rows_.write(file, names, has_grouped_rows_) &&
-               (labels_.empty() || write_values(file, names[Array::labels], labels_)) &&
-               (type_ids_.empty() || write_values(file, names[Array::type_ids], type_ids_));
+  bool built = rows_.write(file, row_names, has_grouped_rows_) &&
+               (labels_.empty() || write_values(file, "labels", labels_)) &&
+               (type_ids_.empty() || write_values(file, "type_ids", type_ids_));
   for (auto& [name, lists] : columns_) {
     lists.groups.resize(examples() + 1, lists.groups.back());
     const bool has_one_each = std::ranges::adjacent_find(lists.groups, [](int64_t a, int64_t b) {
                                 return b != a + 1;
                               }) == lists.groups.end();
-    built = built && lists.write(file, array_names(name), !has_one_each);
+    built = built && lists.write(file, names_of(name), !has_one_each);
   }
   built = built && write_attribute(file, format_attribute, shard_format) &&
           write_attribute(file, tokenizer_attribute, tokenizer_) &&

@@ -17,7 +17,7 @@ class ShardWriter {
   int64_t values() const;
 
  private:
-  // The values of a ListArrays.
+  // What the datasets of a ListNames hold.
   struct Lists {
     std::vector<int32_t> values;
     std::vector<int64_t> offsets{0};
@@ -26,7 +26,7 @@ class ShardWriter {
     // `before` counts the shard's earlier examples, which need not have had this column.
     template <class Items>
     void add(const Items& items, int64_t before);
-    bool write(int64_t file, std::span<const std::string> names, bool with_groups) const;
+    bool write(int64_t file, const ListNames& names, bool with_groups) const;
   };
 
   uint64_t tokenizer_;

@@ -83,16 +83,6 @@ std::vector<int32_t> labels_for(const ChatTokens& tokens, const std::vector<bool
   return labels;
 }
 
-// The layout does not know where the messages came from.
-template <class Work>
-auto blaming(const Record& record, const Work& work) {
-  try {
-    return work();
-  } catch (const InputError& error) {
-    record.fail(error.what());
-  }
-}
-
 class Chat final : public NextTokenTask {
  public:
   using NextTokenTask::NextTokenTask;
@@ -100,8 +90,7 @@ class Chat final : public NextTokenTask {
   std::vector<Format> formats() const override {
     const auto convert = [this, &layout = layout()](const Record& record, Yield& yield) {
       const Conversation conversation = conversation_in(record, true);
-      const ChatTokens tokens =
-          blaming(record, [&] { return layout.encode(conversation.messages); });
+      const ChatTokens tokens = layout.encode(conversation.messages);
       add_example({tokens.ids, labels_for(tokens, conversation.learnt)}, yield);
     };
     return {{.name = "messages",
@@ -126,7 +115,13 @@ class Chat final : public NextTokenTask {
     if (messages.empty()) record.fail("it has no message to reply to");
 
     const ChatLayout& layout = this->layout();
-    const auto write = [&] { return blaming(record, [&] { return layout.prompt(messages); }); };
+    const auto write = [&] {
+      try {
+        return layout.prompt(messages);
+      } catch (const InputError& error) {
+        record.fail(error.what());  // the layout does not know where the messages came from
+      }
+    };
     Example prompt{.tokens = write()};
     // A long live conversation forgets its beginning.
     while (record.is_list() && messages.size() > 2 &&
