@@ -60,6 +60,11 @@ def prompts_for(settings):
     return "data/questions.jsonl" if settings["task"] == "fusion_qa" else "data/prompts.txt"
 
 
+def predictions_in(output):
+    """Fields, their order and their values count, but not how JSON escapes a character."""
+    return [json.loads(line, object_pairs_hook=list) for line in output.split("\n") if line]
+
+
 def train_and_use(program, name):
     ranks, settings = TRAININGS[name]
     file = cases.write_deck(program.folder, name, settings)
@@ -72,7 +77,7 @@ def train_and_use(program, name):
     drawing = ["predict.max_tokens=6", "predict.sample=true", "--input", prompts_for(settings)]
     return left_in(program.folder / "new" / name) | {
         "eval": json.loads(program("eval", *trained).stdout),
-        "predict": program("predict", *trained, *drawing).stdout,
+        "predict": predictions_in(program("predict", *trained, *drawing).stdout),
         "plan's keys": sorted(json.loads(program("plan", file, "--json", "--ranks", ranks).stdout)),
     }
 
