@@ -33,7 +33,7 @@ RowLimits Task::limits() const {
 }
 
 void Task::score(const Evaluated& done, Runner& /*runner*/, Tally& tally) const {
-  tally["accuracy"].add(done.hits, static_cast<double>(done.targets));
+  tally["accuracy"].add(done.totals.at("hits"), static_cast<double>(done.targets));
 }
 
 void Task::check_prompt(const Record& record, std::span<const int32_t> tokens, int64_t most) const {

@@ -8,6 +8,7 @@
 #include "data/dataset.h"
 #include "data/records/format.h"
 #include "deck/keys.h"
+#include "graph/totals.h"
 #include "models/model.h"
 #include "tasks/generation.h"
 #include "tokenizer/tokenizer.h"
@@ -53,7 +54,7 @@ struct Drawn {
 struct Evaluated {
   std::span<const Drawn> examples;
   int64_t targets = 0;
-  double hits = 0;  // the total of that name
+  Totals totals;
 };
 
 // Every metric is a sum over a count. Both add up over micro-batches and ranks before the division,

@@ -22,11 +22,11 @@ double score_batch(Replica& replica, const Task& task, const Batch& batch, Tally
   double loss = 0;
   for (size_t i = 0; i < batch.feeds.size(); ++i) {
     runner.evaluate(batch.feeds[i]);
-    Totals totals = replica.executor().take_totals();
-    loss += totals[loss_total];
+    const Totals totals = replica.executor().take_totals();
+    loss += totals.at(loss_total);
     if (std::isfinite(loss)) {
-      task.score({batch.examples[i], batch.feeds[i].sizes[extents::targets], totals["hits"]},
-                 runner, tally);
+      task.score({batch.examples[i], batch.feeds[i].sizes[extents::targets], totals}, runner,
+                 tally);
     }
     runner.finish();
   }

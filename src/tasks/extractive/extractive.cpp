@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "files/json.h"
-#include "graph/totals.h"
 #include "metrics/rouge.h"
 #include "tasks/encoder_task.h"
 #include "tasks/extractive/documents.h"
