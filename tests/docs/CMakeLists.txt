@@ -1,0 +1,1 @@
+lockstep_pytest(docs test_docs.py)
