@@ -1,7 +1,8 @@
 """Times each workload in Lockstep and in PyTorch, on the same model, batches and cores.
 
 Every contender starts once, warms up, and then they take turns at the same steps. It needs no
-network: the models are random ones of the real shapes. docs/profiling.md has the method.
+network: the models are random ones of the real shapes. docs/developers/benchmarks.md
+has the method.
 
     python3 bench/compare.py
     python3 bench/compare.py --workloads gpt2,xlm-r --contenders eager --repeats 2

@@ -1,4 +1,4 @@
-"""Runs a short recipe of each job on real data, and prints the tables of docs/results.md.
+"""Runs a short recipe of each job on real data, and prints the results for docs/performance.md.
 
     python3 bench/results.py DATA
     python3 bench/results.py DATA --jobs dailydialog-gpt2,fid-t5 --other-ranks 1,3

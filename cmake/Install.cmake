@@ -6,7 +6,7 @@ set_target_properties(lockstep PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lockstep)
 install(FILES cmake/completion.sh RENAME lockstep
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)
 
 # The quickstart, and the jobs that are not named here, need the sources.

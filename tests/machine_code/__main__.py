@@ -1,4 +1,4 @@
-"""Checks the machine code of CUDA objects and programs. docs/machine-code.md says for what.
+"""Checks the machine code of CUDA objects and programs: see docs/developers/machine-code.md.
 
 It exits with 1 if it finds a fault, and with 2 if it could not check.
 """

@@ -56,7 +56,7 @@ def test_a_pretraining_job_trains_its_deck(lockstep, job):
     if "llama" in job.stem:
         sizes |= {"intermediate_size": 16, "num_key_value_heads": 1}
     settings = [f"model.config.{key}={size}" for key, size in sizes.items()]
-    settings += ["data.train=[docs/cpu.md, docs/gpu.md, docs/lora.md]", "data.valid=null"]
+    settings += ["data.train=[docs/data.md, docs/gpu.md, docs/lora.md]", "data.valid=null"]
     settings += ["model.tokenizer=bytes", "data.max_length=16", "batch.size=4", "train.steps=2"]
     path = f"{lockstep.folder}:{os.environ['PATH']}"
     environment = {**os.environ, **MPI_ENVIRONMENT, "PATH": path, "LOCKSTEP": str(lockstep.path)}

@@ -14,7 +14,7 @@ inline constexpr Occurrence never = -1;
 // What a planted fault is in. wmma runs on mma's hardware, and so shares its faults.
 enum class Faulty { nothing, wgmma, mma, wmma, gemm };
 
-// Read from the LOCKSTEP_SIM_* variables, which docs/gpu.md lists. A test may change them.
+// Read from the LOCKSTEP_SIM_* variables of docs/developers/simulator.md. A test may change them.
 struct Settings {
   int rank = 0;
   int architecture = 90;
