@@ -13,7 +13,7 @@
 #include "core/stopwatch.h"
 #include "job/job.h"
 #include "job/placement.h"
-#include "job/stop.h"
+#include "job/signals.h"
 #include "job/stragglers.h"
 #include "job/watchdog/monitor.h"
 

@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "job/job.h"
 #include "job/self_launch.h"
+#include "job/watchdog/watchdog.h"
 #include "kernels/device.h"
 #include "tasks/tasks.h"
 
@@ -38,7 +39,7 @@ void prepare_launch(char** argv, const Arguments& arguments, std::optional<Deck>
   } catch (const InputError&) {
     return;
   }
-  set_job_timeout(deck->parallel.timeout);
+  watchdog::set_timeout(deck->parallel.timeout);
   if (arguments.command == "train" || arguments.command == "eval") {
     launch_ranks(argv, arguments.ranks, deck->device);
   }
@@ -73,7 +74,7 @@ int run(int argc, char** argv) {
       {"tokenize", [&] { tokenize(arguments.from); }}};
   if (without_mpi.contains(command)) return run_alone(without_mpi.at(command));
   if (command == "doctor") {
-    set_job_timeout(arguments.doctor.timeout);
+    watchdog::set_timeout(arguments.doctor.timeout);
     launch_ranks(argv, arguments.ranks, arguments.doctor.device);
     return run_job(argv, [&](World& world) { return doctor(world, arguments.doctor); });
   }

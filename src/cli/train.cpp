@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 #include "core/log.h"
 #include "data/records/sources.h"
-#include "job/job.h"
 #include "job/run_folder.h"
+#include "job/watchdog/watchdog.h"
 #include "optim/schedule.h"
 #include "runtime/adaptation.h"
 #include "runtime/initial_weights.h"
@@ -87,7 +87,7 @@ ExitCode train(World& world, const Deck& deck) {
   });
 
   // Nothing in the folder has changed up to here.
-  set_job_folder(output);
+  watchdog::set_folder(output);
   const Dataset train_data = train_corpus.open(output, "train");
   std::optional<Dataset> valid_data;
   if (valid_corpus) valid_data = valid_corpus->open(output, "valid");

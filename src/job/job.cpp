@@ -10,7 +10,6 @@
 #include "core/progress.h"
 #include "job/ending.h"
 #include "job/signals.h"
-#include "job/stop.h"
 #include "job/watchdog/watchdog.h"
 
 namespace lockstep {
@@ -85,9 +84,5 @@ int run_job(char** argv, const std::function<ExitCode(World&)>& body) {
   world.close();
   return static_cast<int>(code);
 }
-
-void set_job_timeout(double seconds) { watchdog::set_timeout(seconds); }
-
-void set_job_folder(const std::string& folder) { watchdog::set_folder(folder); }
 
 }  // namespace lockstep

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "comm/world.h"
 #include "core/error.h"
@@ -21,10 +20,5 @@ namespace lockstep {
 // `argv` is main's, for the messages that show a command that would work. --local_rank is refused
 // here, so a parser that runs earlier must let it through.
 int run_job(char** argv, const std::function<ExitCode(World&)>& body);
-
-// Seconds without progress; 120 until set, on all ranks. Set before run_job, it bounds MPI's start.
-void set_job_timeout(double seconds);
-// Where a failure leaves its record. Set it only once the folder is this job's to change.
-void set_job_folder(const std::string& folder);
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@
 #include "comm/launcher.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "job/stop.h"
+#include "job/signals.h"
 #include "kernels/device.h"
 
 namespace lockstep {

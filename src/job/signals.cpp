@@ -12,7 +12,6 @@
 
 #include "comm/naming.h"
 #include "core/error.h"
-#include "job/stop.h"
 #include "job/watchdog/watchdog.h"
 
 namespace lockstep {

@@ -10,4 +10,15 @@ void report_fatal_events(int rank);
 // Once the watchdog has gone, a crash has its usual effect again.
 void stop_reporting_fatal_events();
 
+// Requests to save and stop. A signal may reach one rank only, so act on the flag only after
+// reducing it over all ranks.
+namespace stop {
+
+// USR1 is a request from the program's first instruction on. After this call TERM and INT are too;
+// before it, when nothing would act on a request, they end the job. So does a second INT.
+void listen();
+
+bool requested();
+
+}  // namespace stop
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include "checkpoint/export.h"
 #include "core/log.h"
 #include "core/progress.h"
-#include "job/stop.h"
+#include "job/signals.h"
 #include "profile/profiler.h"
 #include "runtime/transfer.h"
 #include "train/evaluation.h"

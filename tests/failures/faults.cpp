@@ -21,7 +21,7 @@
 #include "core/error.h"
 #include "core/progress.h"
 #include "core/stopwatch.h"
-#include "job/stop.h"
+#include "job/signals.h"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/error.h"
 
 // A thread in every rank that sends heartbeats to two monitors (monitor.h), and ends the process on
-// their order. While it has no monitor, it keeps the deadline itself. Only run_job drives it.
+// their order. While it has no monitor, it keeps the deadline itself. run_job starts and ends it.
 namespace lockstep::watchdog {
 
 void start();
@@ -15,8 +15,10 @@ void connect(World& world);
 // After MPI has ended.
 void finish();
 
+// Seconds without progress; 120 until set, on all ranks. Set before run_job, it bounds MPI's start.
 void set_timeout(double seconds);
 double timeout();
+// Where a failure leaves its record. Set it only once the folder is this job's to change.
 void set_folder(const std::string& folder);
 std::string folder();
 
