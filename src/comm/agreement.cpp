@@ -2,7 +2,7 @@
 
 #include <link.h>
 
-#include <algorithm>
+#include <map>
 
 #include "comm/naming.h"
 #include "core/digest.h"
@@ -12,27 +12,21 @@ namespace {
 
 constexpr int most_facts_named = 5;
 
-// `facts` alternates names and values.
-std::string value_of(const Fields& facts, const std::string& name) {
-  for (size_t i = 0; i + 1 < facts.size(); i += 2) {
-    if (facts[i] == name) return facts[i + 1];
-  }
-  return "nothing";
-}
-
+// Each rank's fields alternate names and values.
 std::string describe_differences(const std::vector<Fields>& all) {
-  Fields names;
-  for (const Fields& facts : all) {
-    for (size_t i = 0; i < facts.size(); i += 2) {
-      if (std::ranges::find(names, facts[i]) == names.end()) names.push_back(facts[i]);
+  Fields names;  // in the order in which they come
+  std::map<std::string, Fields> values;
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    for (size_t i = 0; i + 1 < all[rank].size(); i += 2) {
+      const auto [fact, is_new] = values.try_emplace(all[rank][i], all.size(), "nothing");
+      if (is_new) names.push_back(fact->first);
+      fact->second[rank] = all[rank][i + 1];
     }
   }
   std::string text;
   int differing = 0;
   for (const std::string& name : names) {
-    Fields values;
-    for (const Fields& facts : all) values.push_back(value_of(facts, name));
-    const std::vector<RanksWithValue> by_value = ranks_by_value(values);
+    const std::vector<RanksWithValue> by_value = ranks_by_value(values[name]);
     if (by_value.size() == 1 || ++differing > most_facts_named) continue;
     text += fmt::format("{} on {}: {}", text.empty() ? "ranks disagree" : ". Also", name,
                         name_values(by_value));

@@ -1,6 +1,7 @@
 #include "comm/launcher.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <spawn.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/strings.h"
 
 namespace lockstep::launcher {
 namespace {
@@ -45,7 +47,7 @@ std::string plain_command(char** argv) {
       ++argv;
     }
   }
-  return quoted_command(words);
+  return quoted_command(std::move(words));
 }
 
 std::string mpirun_command(int ranks, char** argv) {
@@ -181,22 +183,15 @@ void inherit_terminal() {
   close(terminal);
 }
 
-std::string quoted_command(const std::vector<std::string>& words) {
+std::string quoted_command(std::vector<std::string> words) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("_-+=.,:/@%").find(c) != std::string_view::npos;
   };
-  std::string text;
-  for (const std::string& word : words) {
-    if (!text.empty()) text += ' ';
-    if (!word.empty() && std::ranges::all_of(word, is_plain)) {
-      text += word;
-      continue;
-    }
-    text += '\'';
-    for (const char c : word) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
-    text += '\'';
+  for (std::string& word : words) {
+    if (!word.empty() && std::ranges::all_of(word, is_plain)) continue;
+    word = fmt::format("'{}'", replaced(word, "'", R"('\'')"));
   }
-  return text;
+  return fmt::to_string(fmt::join(words, " "));
 }
 
 }  // namespace lockstep::launcher

@@ -33,6 +33,6 @@ void end_if_it_lingers();
 void inherit_terminal();
 
 // As one would type it in a shell.
-std::string quoted_command(const std::vector<std::string>& words);
+std::string quoted_command(std::vector<std::string> words);
 
 }  // namespace lockstep::launcher

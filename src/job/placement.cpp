@@ -116,12 +116,10 @@ void print_table(World& world, const Placement& placement) {
     const Fields& first = all[same.ranks.front()];
     rows.push_back({list_ranks(same.ranks), first[0], first[1], first[2]});
   }
-  const auto width = [&](int column) {
-    size_t widest = 0;
-    for (const Fields& row : rows) widest = std::max(widest, row[column].size());
-    return widest;
-  };
-  const size_t widths[] = {width(0), width(1), width(2)};
+  size_t widths[3] = {};
+  for (const Fields& row : rows) {
+    for (size_t i = 0; i < std::size(widths); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
   for (const Fields& row : rows) {
     log::info("{:<{}}  {:<{}}  {:<{}}  {}", row[0], widths[0], row[1], widths[1], row[2], widths[2],
               row[3]);

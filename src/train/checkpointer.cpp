@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 
 #include "core/log.h"
 #include "core/progress.h"
@@ -31,6 +30,14 @@ int64_t step_in(const fs::path& path) {
   const bool matches = name.starts_with("step-") && name.size() > 5 && name.size() < 20 &&
                        name.find_first_not_of("0123456789", 5) == std::string::npos;
   return matches ? std::stoll(name.substr(5)) : 0;
+}
+
+// Oldest first.
+std::vector<fs::path> list_checkpoints(const fs::path& folder) {
+  std::vector<fs::path> paths = entries_of(folder);
+  std::erase_if(paths, [](const fs::path& path) { return step_in(path) == 0; });
+  std::ranges::sort(paths, {}, step_in);
+  return paths;
 }
 
 // Frozen weights stay in the base model's files, if it has any.
@@ -89,13 +96,6 @@ std::vector<Manifest::Entry> index_of(const Plan& plan, const ModelSource& model
 
 }  // namespace
 
-std::vector<fs::path> list_checkpoints(const fs::path& folder) {
-  std::vector<fs::path> paths = entries_of(folder);
-  std::erase_if(paths, [](const fs::path& path) { return step_in(path) == 0; });
-  std::ranges::sort(paths, {}, step_in);
-  return paths;
-}
-
 std::optional<fs::path> newest_checkpoint_in(const fs::path& folder) {
   for (const fs::path& parent : {folder / "checkpoints", folder}) {
     const std::vector<fs::path> found = list_checkpoints(parent);
@@ -110,12 +110,13 @@ fs::path Checkpointer::path_of(int64_t step) const {
 
 std::optional<Checkpoint> Checkpointer::find_latest() {
   progress::at("looking for a checkpoint");
-  std::string names;
+  Fields names;
   world_.on_first_rank([&] {
-    for (const fs::path& path : list_checkpoints(folder_)) names += path.filename().string() + ' ';
+    for (const fs::path& path : list_checkpoints(folder_)) names.push_back(path.filename());
   });
-  std::istringstream words(world_.broadcast(names));
-  for (std::string name; words >> name;) found_.push_back(folder_ / name);
+  for (const std::string& name : unpack(world_.broadcast(pack(names)))) {
+    found_.push_back(folder_ / name);
+  }
 
   for (; !found_.empty(); found_.pop_back()) {
     std::optional<Checkpoint> checkpoint;

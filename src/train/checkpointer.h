@@ -5,8 +5,6 @@
 
 namespace lockstep {
 
-// A run's checkpoints in `folder`, oldest first.
-std::vector<fs::path> list_checkpoints(const fs::path& folder);
 // In a run folder, or in its checkpoints/.
 std::optional<fs::path> newest_checkpoint_in(const fs::path& folder);
 
