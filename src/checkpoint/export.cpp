@@ -80,67 +80,58 @@ std::string adapter_config(const Checkpoint& checkpoint) {
   return json_text(config, 2) + '\n';
 }
 
+// Adds the values of `left` times `right`, from number `first` on.
+void add_product(const std::vector<float>& left, const std::vector<float>& right, int64_t cols,
+                 int64_t first, std::span<float> to) {
+  const int64_t rank = std::ssize(right) / cols;
+  while (!to.empty()) {
+    const int64_t row = first / cols, col = first % cols;
+    const int64_t count = std::min(cols - col, std::ssize(to));
+    for (int64_t k = 0; k < rank; ++k) {
+      const float factor = left[row * rank + k];
+      for (int64_t j = 0; j < count; ++j) to[j] += factor * right[k * cols + col + j];
+    }
+    first += count;
+    to = to.subspan(count);
+  }
+}
+
 // One parameter, with its adapter added in if it has one.
-class MergedWeight {
- public:
-  MergedWeight(Checkpoint& checkpoint, const Manifest::Entry& entry)
-      : checkpoint_(checkpoint), entry_(entry) {
-    const Manifest& manifest = checkpoint.manifest();
-    const Manifest::Entry* a = factor_of(manifest, entry, Lora::a_suffix);
-    const Manifest::Entry* b = factor_of(manifest, entry, Lora::b_suffix);
-    if (!manifest.lora || a == nullptr || b == nullptr) return;
+void append_merged(Checkpoint& checkpoint, const Manifest::Entry& entry,
+                   SafetensorsWriter& writer) {
+  const Manifest& manifest = checkpoint.manifest();
+  const Manifest::Entry* a = factor_of(manifest, entry, Lora::a_suffix);
+  const Manifest::Entry* b = factor_of(manifest, entry, Lora::b_suffix);
+  std::vector<float> left;   // [rows, rank], with the scale
+  std::vector<float> right;  // [rank, columns]
+  if (manifest.lora && a != nullptr && b != nullptr) {
     // B A, or its transpose.
     const bool transposed = manifest.lora->in_by_out;
-    left_ = read_matrix(checkpoint, transposed ? *a : *b, transposed);
-    right_ = read_matrix(checkpoint, transposed ? *b : *a, transposed);
+    left = read_matrix(checkpoint, transposed ? *a : *b, transposed);
+    right = read_matrix(checkpoint, transposed ? *b : *a, transposed);
     const double scale = manifest.lora->alpha / static_cast<double>(manifest.lora->rank);
-    for (float& value : left_) value *= static_cast<float>(scale);
+    for (float& value : left) value *= static_cast<float>(scale);
   }
-
-  void read(int64_t first, std::span<float> to) {
-    checkpoint_.read("weights", entry_.name, first, to);
-    const int64_t cols = entry_.shape.back();
-    const int64_t rank = std::ssize(right_) / cols;
-    while (rank > 0 && !to.empty()) {
-      const int64_t row = first / cols, col = first % cols;
-      const int64_t count = std::min(cols - col, std::ssize(to));
-      for (int64_t k = 0; k < rank; ++k) {
-        const float factor = left_[row * rank + k];
-        for (int64_t j = 0; j < count; ++j) to[j] += factor * right_[k * cols + col + j];
-      }
-      first += count;
-      to = to.subspan(count);
-    }
-  }
-
- private:
-  Checkpoint& checkpoint_;
-  const Manifest::Entry& entry_;
-  std::vector<float> left_;   // [rows, rank], with the scale; empty without an adapter
-  std::vector<float> right_;  // [rank, columns]
-};
-
-struct Exported {
-  std::string name;
-  const Manifest::Entry* entry;
-};
-
-void write_tensors(Checkpoint& checkpoint, const std::vector<Exported>& tensors,
-                   const fs::path& file) {
-  std::vector<SafetensorsWriter::Declaration> declarations;
-  declarations.reserve(tensors.size());
-  for (const auto& [name, entry] : tensors) declarations.push_back({name, entry->shape});
-  SafetensorsWriter writer(file, declarations);
   std::vector<float> values;
-  for (const auto& [name, entry] : tensors) {
-    MergedWeight weight(checkpoint, *entry);
-    for (int64_t done = 0; done < entry->count(); done += staging_values) {
-      values.resize(std::min(staging_values, entry->count() - done));
-      weight.read(done, values);
-      writer.append(values);
-      progress::beat();
-    }
+  for (int64_t done = 0; done < entry.count(); done += staging_values) {
+    values.resize(std::min(staging_values, entry.count() - done));
+    checkpoint.read("weights", entry.name, done, values);
+    if (!right.empty()) add_product(left, right, entry.shape.back(), done, values);
+    writer.append(values);
+    progress::beat();
   }
+}
+
+void write_tensors(Checkpoint& checkpoint, const fs::path& file, const std::string& prefix,
+                   const std::function<bool(const std::string& name)>& is_left_out) {
+  std::vector<Manifest::Entry> entries = checkpoint.manifest().parameters;
+  std::erase_if(entries, [&](const Manifest::Entry& entry) { return is_left_out(entry.name); });
+  std::vector<SafetensorsWriter::Declaration> tensors;
+  tensors.reserve(entries.size());
+  for (const Manifest::Entry& entry : entries)
+    tensors.push_back({prefix + entry.name, entry.shape});
+  SafetensorsWriter writer(file, tensors);
+  for (const Manifest::Entry& entry : entries) append_merged(checkpoint, entry, writer);
   writer.commit();
 }
 
@@ -158,33 +149,24 @@ void replace_folder(const fs::path& folder, const std::function<void(const fs::p
 }  // namespace
 
 void export_model(Checkpoint& checkpoint, const fs::path& to) {
-  const Manifest& manifest = checkpoint.manifest();
-  std::vector<Exported> tensors;
-  for (const Manifest::Entry& entry : manifest.parameters) {
-    if (!is_adapter(entry.name)) tensors.push_back({entry.name, &entry});
-  }
   replace_folder(to, [&](const fs::path& aside) {
-    for (const auto& [name, checksum] : manifest.checksums) {
+    for (const auto& [name, checksum] : checkpoint.manifest().checksums) {
       if (!name.starts_with("rank-"))
         copy_file_atomically(checkpoint.folder() / name, aside / name);
     }
-    write_tensors(checkpoint, tensors, aside / weights_file);
+    write_tensors(checkpoint, aside / weights_file, "", is_adapter);
   });
 }
 
 void export_adapter(Checkpoint& checkpoint, const fs::path& to) {
   const Manifest& manifest = checkpoint.manifest();
   if (!manifest.lora) return;
-  // What trained in full goes along, and PEFT loads it over the base model's.
-  std::vector<Exported> tensors;
-  for (const Manifest::Entry& entry : manifest.parameters) {
-    if (manifest.lora->frozen.contains(entry.name)) continue;
-    tensors.push_back({"base_model.model." + entry.name, &entry});
-  }
   replace_folder(to, [&](const fs::path& aside) {
     copy_tokenizer_files(checkpoint.folder(), aside);
     write_file(aside / "adapter_config.json", adapter_config(checkpoint));
-    write_tensors(checkpoint, tensors, aside / "adapter_model.safetensors");
+    // What trained in full goes along, and PEFT loads it over the base model's.
+    write_tensors(checkpoint, aside / "adapter_model.safetensors", "base_model.model.",
+                  [&](const std::string& name) { return manifest.lora->frozen.contains(name); });
   });
 }
 
