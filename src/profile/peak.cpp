@@ -70,14 +70,14 @@ double measure_cpu(int threads, DType dtype) {
 
 }  // namespace
 
-const double PeakFlops::probe_flops = 2.0 * probe_runs * probe_rows * probe_width * probe_width;
+const double probe_flops = 2.0 * probe_runs * probe_rows * probe_width * probe_width;
 
-std::optional<double> PeakFlops::flops_per_second() {
-  const DeviceInfo device = replica_.executor().device().info();
-  const DType dtype = replica_.plan().request.dtype;
+std::optional<double> peak_flops(Replica& replica) {
+  const DeviceInfo device = replica.executor().device().info();
+  const DType dtype = replica.plan().request.dtype;
   if (device.kind == DeviceKind::cpu) {
-    if (!measured_) measured_ = measure_cpu(replica_.threads(), dtype);
-    return measured_;
+    static const double measured = measure_cpu(replica.threads(), dtype);
+    return measured;
   }
   const auto* gpu = std::ranges::find(known_gpus, device.model, &KnownGpu::model);
   if (gpu == std::end(known_gpus)) return {};

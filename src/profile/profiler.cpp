@@ -60,22 +60,10 @@ std::string gather_trace(std::span<const TimedStep> steps, World& world) {
          '\n';
 }
 
-std::vector<std::vector<double>> gather_phases(const ProfileSummary& summary, World& world) {
-  const size_t count = summary.phases.size();
-  std::vector<double> all(count * world.size());
-  for (size_t i = 0; i < count; ++i) all[world.rank() * count + i] = summary.phases[i].seconds;
-  world.sum(all);
-  std::vector<std::vector<double>> by_rank;
-  for (size_t first = 0; first < all.size(); first += count) {
-    by_rank.emplace_back(&all[first], &all[first] + count);
-  }
-  return by_rank;
-}
-
 }  // namespace
 
-Profiler::Profiler(const Deck& deck, Replica& replica, PeakFlops& peak)
-    : deck_(deck), replica_(replica), peak_(peak), active_(deck.train.profile) {
+Profiler::Profiler(const Deck& deck, Replica& replica)
+    : deck_(deck), replica_(replica), active_(deck.train.profile) {
   if (!active_) return;
   replica.world().barrier();  // so that the ranks' clocks agree
   replica.executor().timeline().restart_clock();
@@ -97,19 +85,14 @@ void Profiler::finish() {
   progress::at("writing the profile");
   World& world = replica_.world();
   const auto timed = std::span(steps_).subspan(std::min(warm_up_steps, std::ssize(steps_) - 1));
-  const ProfileSummary summary(timed);
-  const DeviceInfo device = replica_.executor().device().info();
-  const ProfileContext context{.device = device.model,
-                               .has_queue = device.kind == DeviceKind::cuda,
-                               .peak = peak_.flops_per_second(),
-                               .phases_by_rank = gather_phases(summary, world)};
+  const ProfileSummary summary(timed, replica_);
   const std::string trace = gather_trace(timed, world);
   const fs::path folder = deck_.output;
   world.on_first_rank([&] {
-    const std::string text = as_text(summary, context);
+    const std::string text = as_text(summary);
     write_file(folder / "trace.json", trace);
     write_file(folder / "profile.txt", text);
-    write_file(folder / "profile.json", as_json(summary, context));
+    write_file(folder / "profile.json", as_json(summary));
     log::info("{}\nwrote profile.txt, profile.json and trace.json in {}",
               text.substr(0, text.find("\nnode ")), folder.string());
   });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "deck/deck.h"
-#include "profile/peak.h"
+#include "runtime/replica.h"
 
 namespace lockstep {
 
@@ -9,7 +9,7 @@ namespace lockstep {
 // trace.json. Its methods are collective, and do nothing if the deck does not ask for a profile.
 class Profiler {
  public:
-  Profiler(const Deck& deck, Replica& replica, PeakFlops& peak);
+  Profiler(const Deck& deck, Replica& replica);
 
   void begin_step(int64_t step);
   void end_step(double model_flops);
@@ -19,7 +19,6 @@ class Profiler {
  private:
   const Deck& deck_;
   Replica& replica_;
-  PeakFlops& peak_;
   bool active_;
   std::vector<TimedStep> steps_;
 };

@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "files/json.h"
+#include "profile/peak.h"
 
 namespace lockstep {
 namespace {
@@ -131,8 +132,10 @@ std::string_view phase_of(const Span& span) {
   return span.activity == Span::Activity::data ? data_wait : exposed;
 }
 
-ProfileSummary::ProfileSummary(std::span<const TimedStep> steps)
-    : first_step(steps.front().step),
+ProfileSummary::ProfileSummary(std::span<const TimedStep> steps, Replica& replica)
+    : device(replica.executor().device().info()),
+      peak(peak_flops(replica)),
+      first_step(steps.front().step),
       last_step(steps.back().step),
       kernels(group(steps, [](const Span& span) { return std::string(span.cost.kind); })),
       nodes(group(steps, node_kind)),
@@ -156,42 +159,52 @@ ProfileSummary::ProfileSummary(std::span<const TimedStep> steps)
   }
   phases.push_back({.name = "host", .seconds = seconds - step.seconds});
   step.seconds = seconds;
+
+  World& world = replica.world();
+  const size_t count = phases.size();
+  std::vector<double> all(count * world.size());
+  for (size_t i = 0; i < count; ++i) all[world.rank() * count + i] = phases[i].seconds;
+  world.sum(all);
+  for (size_t first = 0; first < all.size(); first += count) {
+    phases_by_rank.emplace_back(&all[first], &all[first] + count);
+  }
 }
 
-std::string as_text(const ProfileSummary& summary, const ProfileContext& context) {
+std::string as_text(const ProfileSummary& summary) {
   const double seconds = summary.step.seconds;
+  const bool has_queue = summary.device.kind == DeviceKind::cuda;
   const double rate = summary.model_flops / seconds;
   const auto bytes = [](double count) { return log::human_bytes(std::llround(count)); };
   std::string text =
       fmt::format("The mean of steps {} to {} on rank 0 of {} ({}): {:.3f} ms, {:.4g} TFLOP/s",
-                  summary.first_step, summary.last_step, context.phases_by_rank.size(),
-                  context.device, 1e3 * seconds, rate / 1e12);
-  if (context.peak) {
+                  summary.first_step, summary.last_step, summary.phases_by_rank.size(),
+                  summary.device.model, 1e3 * seconds, rate / 1e12);
+  if (summary.peak) {
     text +=
-        fmt::format(", MFU {:.1f}% of {:.4g}", 100 * rate / *context.peak, *context.peak / 1e12);
+        fmt::format(", MFU {:.1f}% of {:.4g}", 100 * rate / *summary.peak, *summary.peak / 1e12);
   }
   text += fmt::format("\nThe kernels of a step move {}", bytes(summary.step.bytes));
-  if (context.has_queue) {
+  if (has_queue) {
     text += fmt::format(" in {:.0f} launches; {} uploaded, {} downloaded; host waits: {:.3g}",
                         summary.step.launches, bytes(summary.uploaded_bytes),
                         bytes(summary.downloaded_bytes), summary.host_waits);
   }
-  text += "\n" + lines_of("phase", summary.phases, seconds, context.has_queue);
-  if (context.phases_by_rank.size() > 1) {
-    text += lines_over_ranks(summary.phases, context.phases_by_rank);
+  text += "\n" + lines_of("phase", summary.phases, seconds, has_queue);
+  if (summary.phases_by_rank.size() > 1) {
+    text += lines_over_ranks(summary.phases, summary.phases_by_rank);
   }
-  return text + lines_of("kernel", summary.kernels, seconds, context.has_queue) +
-         lines_of("node", summary.nodes, seconds, context.has_queue) +
-         lines_of("node, phase: kernel", summary.calls, seconds, context.has_queue, true);
+  return text + lines_of("kernel", summary.kernels, seconds, has_queue) +
+         lines_of("node", summary.nodes, seconds, has_queue) +
+         lines_of("node, phase: kernel", summary.calls, seconds, has_queue, true);
 }
 
-std::string as_json(const ProfileSummary& summary, const ProfileContext& context) {
+std::string as_json(const ProfileSummary& summary) {
   Json all = json_of(summary.step);
   all.update({{"first_step", summary.first_step},
               {"last_step", summary.last_step},
-              {"device", context.device},
+              {"device", summary.device.model},
               {"model_flops", summary.model_flops},
-              {"peak_flops", context.peak ? Json(*context.peak) : Json()},
+              {"peak_flops", summary.peak ? Json(*summary.peak) : Json()},
               {"uploaded_bytes", summary.uploaded_bytes},
               {"downloaded_bytes", summary.downloaded_bytes},
               {"host_waits", summary.host_waits},
@@ -199,7 +212,7 @@ std::string as_json(const ProfileSummary& summary, const ProfileContext& context
               {"kernels", json_of(summary.kernels)},
               {"nodes", json_of(summary.nodes)},
               {"node_kernels", json_of(summary.calls, true)}});
-  for (const std::vector<double>& rank : context.phases_by_rank) {
+  for (const std::vector<double>& rank : summary.phases_by_rank) {
     Json& phases = all["ranks"].emplace_back();
     for (size_t i = 0; i < rank.size(); ++i) phases[summary.phases[i].name] = rank[i];
   }

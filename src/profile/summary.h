@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "runtime/timeline.h"
+#include "runtime/replica.h"
 
 namespace lockstep {
 
@@ -22,8 +22,11 @@ struct ProfileSummary {
   };
   using Table = std::vector<Row>;
 
-  explicit ProfileSummary(std::span<const TimedStep> steps);
+  // Collective.
+  ProfileSummary(std::span<const TimedStep> steps, Replica& replica);
 
+  DeviceInfo device;
+  std::optional<double> peak;
   int64_t first_step = 0;
   int64_t last_step = 0;
   Row step;
@@ -33,20 +36,13 @@ struct ProfileSummary {
   double host_waits = 0;
   Table phases;  // always the same rows, which add up to the step
   Table kernels;
-  Table nodes;  // with the blocks' numbers left out
-  Table calls;  // each node's kernels, by phase
-};
-
-// What the summary of rank 0 is shown with.
-struct ProfileContext {
-  std::string device;
-  bool has_queue = false;
-  std::optional<double> peak;
+  Table nodes;                                      // with the blocks' numbers left out
+  Table calls;                                      // each node's kernels, by phase
   std::vector<std::vector<double>> phases_by_rank;  // seconds
 };
 
-std::string as_text(const ProfileSummary& summary, const ProfileContext& context);
-std::string as_json(const ProfileSummary& summary, const ProfileContext& context);
+std::string as_text(const ProfileSummary& summary);
+std::string as_json(const ProfileSummary& summary);
 
 // The row of `phases` that a span counts under.
 std::string_view phase_of(const Span& span);

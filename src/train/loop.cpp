@@ -4,6 +4,7 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "job/signals.h"
+#include "profile/peak.h"
 #include "profile/profiler.h"
 #include "runtime/transfer.h"
 #include "train/evaluation.h"
@@ -124,9 +125,9 @@ class Loop {
   // Measuring the CPU's peak waits until the run has done far more work than that takes.
   std::string utilisation(const StepRecord& record) {
     flops_per_rank_ += record.flops / world_.size();
-    if (flops_per_rank_ < 20 * PeakFlops::probe_flops) return "";
+    if (flops_per_rank_ < 20 * probe_flops) return "";
     const double rate = throughput_.flops_per_second() / world_.size();
-    const std::optional<double> peak = peak_.flops_per_second();
+    const std::optional<double> peak = peak_flops(run_.replica);
     if (!peak) return fmt::format("  {:.3g} TFLOP/s a rank", rate / 1e12);
     return fmt::format("  MFU {:.0f}%", 100 * rate / *peak);
   }
@@ -225,8 +226,7 @@ class Loop {
   bool stopping_ = false;
   Throughput throughput_;
   double flops_per_rank_ = 0;
-  PeakFlops peak_{run_.replica};
-  Profiler profiler_{deck_, run_.replica, peak_};
+  Profiler profiler_{deck_, run_.replica};
 };
 
 }  // namespace
