@@ -59,7 +59,7 @@ std::string as_json(const Plan& plan, int64_t supply,
                              {"zero", plan.strategy.zero},
                              {"recompute", plan.strategy.recompute ? "block" : "none"}};
   for (const auto& [name, bytes] : accounts(plan.memory)) all[name + std::string("_bytes")] = bytes;
-  if (estimate) all["estimate"] = estimate->json();
+  if (estimate) all["estimate"] = estimate->json;
   all["logits_bytes"] = plan.memory.logits;
   all["supply_bytes"] = supply;
   all["fits"] = plan.memory.peak() <= supply;
@@ -95,11 +95,13 @@ void plan(const Deck& deck, const PlanOptions& options) {
   const Plan chosen = plan_for(deck, model, Mode::training, assumed.hardware);
 
   std::optional<ScalingEstimate> estimate;
-  if (options.estimate.wanted) estimate.emplace(deck, model, assumed.hardware, options.estimate);
+  if (options.estimate.wanted) {
+    estimate = estimate_scaling(deck, model, assumed.hardware, options.estimate);
+  }
 
   if (options.steps) print(chosen.listing());
   print(options.json ? as_json(chosen, supply, estimate) : as_table(chosen, assumed));
-  if (estimate && !options.json) print("\n" + estimate->table());
+  if (estimate && !options.json) print("\n" + estimate->table);
   if (chosen.memory.peak() > supply) log::line(explain_shortfall(deck, chosen, supply));
 }
 
