@@ -1,10 +1,10 @@
 # Objects, so that every program below is the same one on another GPU back end.
 add_library(lockstep_cli OBJECT
-  arguments.cpp completion.cpp doctor.cpp eval.cpp export.cpp init.cpp inspect.cpp main.cpp plan.cpp
+  completion.cpp doctor.cpp eval.cpp export.cpp init.cpp inspect.cpp main.cpp plan.cpp
   predict.cpp prepare.cpp print.cpp report.cpp scaling.cpp tokenize.cpp train.cpp)
 target_link_libraries(lockstep_cli PUBLIC lockstep_report lockstep_cpu PRIVATE CLI11::CLI11)
 # CLI11 is all templates and runs once.
-set_property(SOURCE arguments.cpp PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE main.cpp PROPERTY COMPILE_OPTIONS -O0)
 
 # lockstep_program(NAME GPU_LIBRARY)
 function(lockstep_program name gpu_library)

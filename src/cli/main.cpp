@@ -1,7 +1,11 @@
-#include <csignal>
-#include <map>
+// The command line: each command's options, and how it is started.
+#include <fmt/ranges.h>
 
-#include "cli/arguments.h"
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "cli/commands.h"
+#include "cli/completion.h"
 #include "comm/agreement.h"
 #include "core/log.h"
 #include "job/job.h"
@@ -13,80 +17,238 @@
 namespace lockstep::cli {
 namespace {
 
-int run_alone(const std::function<void()>& work) {
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a write past a size limit fails with a message
-  try {
-    work();
-    return 0;
-  } catch (const std::exception& error) {
-    log::always(std::string("error: ") + error.what());
-    const auto* ours = dynamic_cast<const Error*>(&error);
-    return static_cast<int>(ours != nullptr ? ours->code() : ExitCode::failure);
-  }
+using Action = std::function<int()>;  // gives the exit code
+
+struct DeckArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+
+  Deck load() const { return load_deck(file, task_sections(), overrides); }
+};
+
+// In this process, without MPI.
+Action alone(const std::function<void()>& work) {
+  return [work] {
+    std::signal(SIGXFSZ, SIG_IGN);  // so that a write past a size limit fails with a message
+    try {
+      work();
+      return 0;
+    } catch (const std::exception& error) {
+      log::always(std::string("error: ") + error.what());
+      const auto* ours = dynamic_cast<const Error*>(&error);
+      return static_cast<int>(ours != nullptr ? ours->code() : ExitCode::failure);
+    }
+  };
 }
 
-Deck read_deck(const Arguments& arguments) {
-  if (!arguments.mistake.empty()) {
-    throw InputError("command line: {}; see lockstep --help", arguments.mistake);
-  }
-  return load_deck(arguments.deck, task_sections(), arguments.overrides);
-}
-
-// The launch depends on the deck. But a bad deck is left for the job, which reports it once.
-void prepare_launch(char** argv, const Arguments& arguments, std::optional<Deck>& deck) {
+// As a job. `ranks` is absent for a command that starts none itself.
+int run_deck(char** argv, const char* command, const DeckArguments& arguments,
+             std::optional<int> ranks, const std::function<ExitCode(World&, const Deck&)>& body) {
+  std::optional<Deck> deck;
   try {
-    deck = read_deck(arguments);
+    deck = arguments.load();
   } catch (const InputError&) {
-    return;
+    // The launch depends on the deck. But a bad deck is left for the job, which reports it once.
   }
-  watchdog::set_timeout(deck->parallel.timeout);
-  if (arguments.command == "train" || arguments.command == "eval") {
-    launch_ranks(argv, arguments.ranks, deck->device);
-  }
+  if (deck) watchdog::set_timeout(deck->parallel.timeout);
+  if (deck && ranks) launch_ranks(argv, *ranks, deck->device);
+  return run_job(argv, [&](World& world) {
+    world.together([&] {
+      if (!deck) deck = arguments.load();
+    });
+    std::vector<Fact> facts{{"the command", command}};
+    for (const Setting& setting : settings_of(deck.value())) {
+      // Ranks may differ in what they have, as long as they do not differ in what they do.
+      if (setting.key == "parallel.threads" || setting.key == "memory.limit") continue;
+      facts.push_back({setting.key, setting.value});
+    }
+    require_agreement(world, facts);
+    return body(world, deck.value());
+  });
 }
 
-ExitCode run_rank(World& world, const Arguments& arguments, const Deck& deck) {
-  std::vector<Fact> facts{{"the command", arguments.command}};
-  for (const Setting& setting : settings_of(deck)) {
-    // Ranks may differ in what they have, as long as they do not differ in what they do.
-    if (setting.key == "parallel.threads" || setting.key == "memory.limit") continue;
-    facts.push_back({setting.key, setting.value});
-  }
-  require_agreement(world, facts);
+// As a job too, so that the mistake is printed once however many ranks were started.
+int refuse(char** argv, const std::string& mistake) {
+  return run_job(argv, [&](World& world) {
+    world.together([&] { throw InputError("command line: {}; see lockstep --help", mistake); });
+    return ExitCode::bad_input;
+  });
+}
 
-  if (arguments.command == "train") return train(world, deck);
-  if (arguments.command == "prepare") return prepare(world, deck);
-  if (arguments.command == "eval") return eval(world, deck);
-  return predict(world, deck, arguments.predict);
+CLI::App* with_deck(CLI::App* command, DeckArguments& deck) {
+  command->add_option("deck", deck.file, "A YAML file of settings")->required();
+  command->add_option("overrides", deck.overrides, "Keys to change, each as a.b=value");
+  // PyTorch's launcher adds it. run_job refuses it, and says what to do instead.
+  command->add_option("--local_rank,--local-rank")->group("");
+  return command;
+}
+
+void add_ranks(CLI::App* command, int& ranks, const char* meaning) {
+  command->add_option("--ranks", ranks, meaning)->check(CLI::Range(1, 1 << 20));
+}
+
+void add_estimate(CLI::App* plan, EstimateOptions& options) {
+  CLI::Option* estimate = plan->add_flag("--estimate", options.wanted,
+                                         "Also estimate a step's time on 1 to 1,024 ranks");
+  const auto add = [&](const char* name, std::optional<double>& value, const char* meaning,
+                       double least) {
+    plan->add_option(name, value, meaning)->check(CLI::Range(least, 1e9))->needs(estimate);
+  };
+  add("--tflops", options.tflops, "TFLOP/s that a rank reaches in matrix products", 1e-9);
+  add("--memory-bandwidth", options.memory_bandwidth, "GB/s of a rank's memory", 1e-9);
+  add("--bandwidth", options.bandwidth, "GB/s that a rank can send to others", 1e-9);
+  add("--latency", options.latency, "Microseconds that a message takes", 0);
+}
+
+Commands commands_of(CLI::App& app) {
+  Commands commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    CommandWords& words = commands[command->get_name()];
+    words.takes_deck = command->get_option_no_throw("deck") != nullptr;
+    std::vector<const CLI::App*> groups = command->get_subcommands({});
+    groups.push_back(command);
+    for (const CLI::App* group : groups) {
+      for (const CLI::Option* option : group->get_options()) {
+        const bool is_shown = !option->get_group().empty() && !option->get_lnames().empty();
+        if (is_shown) words.options.insert("--" + option->get_lnames().front());
+      }
+    }
+  }
+  return commands;
 }
 
 int run(int argc, char** argv) {
   serve_self_checks();
-  const Arguments arguments = parse_arguments(argc, argv);
-  const std::string& command = arguments.command;
-  if (command.empty() && arguments.mistake.empty()) return 0;
-  const std::map<std::string, std::function<void()>> without_mpi{
-      {"export", [&] { export_checkpoint(arguments.from, arguments.to); }},
-      {"init", [&] { init(arguments.from, arguments.to); }},
-      {"inspect", [&] { inspect(arguments.inspect); }},
-      {"plan", [&] { plan(read_deck(arguments), arguments.plan); }},
-      {"report", [&] { write_report(arguments.runs); }},
-      {"tokenize", [&] { tokenize(arguments.from); }}};
-  if (without_mpi.contains(command)) return run_alone(without_mpi.at(command));
-  if (command == "doctor") {
-    watchdog::set_timeout(arguments.doctor.timeout);
-    launch_ranks(argv, arguments.ranks, arguments.doctor.device);
-    return run_job(argv, [&](World& world) { return doctor(world, arguments.doctor); });
-  }
+  CLI::App app("Lockstep trains transformers, with the same result on any number of ranks.",
+               "lockstep");
+  app.set_version_flag("--version", [] { return "lockstep " + build_identity(); });
+  app.require_subcommand(0, 1);
+  constexpr const char* starts = "Start this many ranks; by default, one for each visible GPU";
 
-  std::optional<Deck> deck;
-  prepare_launch(argv, arguments, deck);
-  return run_job(argv, [&](World& world) {
-    world.together([&] {
-      if (!deck) deck = read_deck(arguments);
-    });
-    return run_rank(world, arguments, deck.value());
-  });
+  // A command runs only once parsing is over, because run_job must not be inside a try block.
+  Action chosen;
+  const auto add_command = [&](const char* name, const char* summary, const std::string& example,
+                               const Action& action) {
+    return app.add_subcommand(name, summary)
+        ->footer("Example:\n  " + example)
+        ->callback([&chosen, action] { chosen = action; });
+  };
+  DeckArguments deck;
+  int ranks = 0;
+  std::string from;
+  std::string to;
+
+  const std::vector<std::string_view> tasks = task_names();
+  CLI::App* init = add_command("init", "Write a commented deck for a task",
+                               fmt::format("lockstep init {} book.yaml", tasks.front()),
+                               alone([&] { cli::init(from, to); }));
+  init->add_option(
+          "task", from,
+          fmt::format("{} or {}", fmt::join(tasks.begin(), tasks.end() - 1, ", "), tasks.back()))
+      ->required();
+  init->add_option("file", to, "A new file, by default TASK.yaml; - for standard output");
+
+  CLI::App* train =
+      add_command("train", "Train, or go on from the run folder's last checkpoint",
+                  "mpirun -n 2 lockstep train inputs/gpt2-finetune.yaml data.train=book.txt",
+                  [&] { return run_deck(argv, "train", deck, ranks, cli::train); });
+  add_ranks(with_deck(train, deck), ranks, starts);
+
+  with_deck(add_command("prepare", "Turn raw files into HDF5 shards, and describe them",
+                        "lockstep prepare inputs/gpt2-finetune.yaml data.train=book.txt",
+                        [&] { return run_deck(argv, "prepare", deck, {}, prepare); }),
+            deck);
+
+  CLI::App* eval = add_command("eval", "Score model.from on data.valid",
+                               "lockstep eval inputs/gpt2-finetune.yaml data.valid=test.txt",
+                               [&] { return run_deck(argv, "eval", deck, ranks, cli::eval); });
+  add_ranks(with_deck(eval, deck), ranks, starts);
+
+  PredictOptions prompts;
+  CLI::App* predict = add_command(
+      "predict", "Continue, reply, fill masks, summarise or answer with model.from",
+      "lockstep predict inputs/gpt2-finetune.yaml --prompt 'Once upon a time'", [&] {
+        return run_deck(argv, "predict", deck, {}, [&](World& world, const Deck& loaded) {
+          return cli::predict(world, loaded, prompts);
+        });
+      });
+  CLI::App* source = with_deck(predict, deck)->add_option_group("Source")->require_option(0, 1);
+  source->add_option(
+      "--prompt", prompts.prompt,
+      "One prompt; without a source, a task that converses reads turns from standard input");
+  source->add_option("--input", prompts.input, "A prompt on each line; gives JSON lines");
+
+  PlanOptions planning;
+  CLI::App* plan = add_command("plan", "Say what memory a run needs, without running it",
+                               "lockstep plan inputs/gpt2-finetune.yaml device=cuda "
+                               "memory.limit=11GiB --ranks 2",
+                               alone([&] { cli::plan(deck.load(), planning); }));
+  add_ranks(with_deck(plan, deck), planning.ranks, "Plan for this many ranks");
+  CLI::Option* json = plan->add_flag("--json", planning.json, "Print one JSON object");
+  plan->add_flag("--steps", planning.steps, "Print the step list too")->excludes(json);
+  add_estimate(plan, planning.estimate);
+
+  CLI::App* exporter = add_command("export", "Write a checkpoint as a Hugging Face folder",
+                                   "lockstep export runs/gpt2/checkpoints/step-00000500 my-model",
+                                   alone([&] { export_checkpoint(from, to); }));
+  exporter->add_option("checkpoint", from, "A checkpoint, or a run folder for its newest")
+      ->required();
+  exporter->add_option("out", to, "A new folder")->required();
+
+  std::vector<std::string> runs;
+  add_command("report", "Plot runs on one page, report.html in the first one's folder",
+              "lockstep report runs/first runs/second", alone([&] { write_report(runs); }))
+      ->add_option("runs", runs, "Run folders, whether finished, running or crashed")
+      ->required();
+
+  InspectOptions view;
+  CLI::App* inspect =
+      add_command("inspect", "Describe shards, a checkpoint or a model folder",
+                  "lockstep inspect runs/gpt2-finetune/shards", alone([&] { cli::inspect(view); }));
+  inspect->add_option("path", view.path, "A run folder stands for its newest checkpoint")
+      ->required();
+  inspect->add_option("--examples", view.examples, "How many of the shards' to show")
+      ->check(CLI::Range(0, 10'000));
+  inspect->add_option("--tokenizer", view.tokenizer,
+                      "For shards that `prepare` did not make: a folder, a hub name or `bytes`");
+
+  add_command("tokenize", "Print the ids of each line of standard input",
+              "echo 'Hello, world' | lockstep tokenize openai-community/gpt2",
+              alone([&] { tokenize(from); }))
+      ->add_option("model", from, "A folder, a hub name or `bytes`")
+      ->required();
+
+  DoctorOptions checks;
+  CLI::App* doctor =
+      add_command("doctor", "Check a launch, its devices and their connections",
+                  "mpirun -n 4 --bind-to none lockstep doctor --folder runs", [&] {
+                    watchdog::set_timeout(checks.timeout);
+                    launch_ranks(argv, ranks, checks.device);
+                    return run_job(argv, [&](World& world) { return cli::doctor(world, checks); });
+                  });
+  add_ranks(doctor, ranks, starts);
+  doctor->add_option("--device", checks.device, "What to check")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  doctor->add_option("--threads", checks.threads, "CPU threads of a rank")
+      ->check(CLI::Range(1, 4096));
+  doctor->add_option("--folder", checks.folder, "An output folder to check");
+  doctor->add_option("--timeout", checks.timeout, "Seconds allowed without progress")
+      ->check(CLI::PositiveNumber);
+
+  // For the shell's completion, which passes the line up to the cursor.
+  if (argc == 3 && argv[1] == std::string_view("--complete")) {
+    for (const std::string& word : completions(commands_of(app), argv[2])) print(word);
+    return 0;
+  }
+  try {
+    app.parse(argc, argv);
+    if (!chosen) throw CLI::RequiredError("A command");
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    chosen = [argv, mistake = std::string(error.what())] { return refuse(argv, mistake); };
+  }
+  return chosen();
 }
 
 }  // namespace
