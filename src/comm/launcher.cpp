@@ -54,41 +54,22 @@ std::string mpirun_command(int ranks, char** argv) {
   return fmt::format("mpirun -n {} --bind-to none {}", ranks, plain_command(argv));
 }
 
-std::string world_size_refusal(char** argv, int size) {
+// Empty unless srun or WORLD_SIZE promised another number of ranks.
+std::string size_refusal(char** argv, int size) {
+  // mpirun starts its daemons with srun, and that step's count is not the ranks'.
+  const int tasks = under_mpirun() ? 0 : number_in("SLURM_STEP_NUM_TASKS");
+  if (tasks > 0 && tasks != size) {
+    return fmt::format(
+        "srun started {} tasks, but MPI sees {} rank{}: the tasks need PMIx to find each other. "
+        "Run: srun --mpi=pmix {} (or, where Slurm has no PMIx: {})",
+        tasks, size, size == 1 ? "" : "s", plain_command(argv), mpirun_command(tasks, argv));
+  }
   const int promised = number_in("WORLD_SIZE");
   if (promised <= 0 || promised == size) return "";
   return fmt::format(
       "WORLD_SIZE is {}, but MPI sees {} rank{}: neither that variable nor torchrun starts "
       "Lockstep's ranks. Unset it and run: {}",
       promised, size, size == 1 ? "" : "s", mpirun_command(promised, argv));
-}
-
-std::string srun_refusal(char** argv, int size) {
-  const int tasks = number_in("SLURM_STEP_NUM_TASKS");
-  // mpirun starts its daemons with srun, and that step's count is not the ranks'.
-  if (under_mpirun() || tasks <= 0 || tasks == size) return "";
-  return fmt::format(
-      "srun started {} tasks, but MPI sees {} rank{}: the tasks need PMIx to find each other. "
-      "Run: srun --mpi=pmix {} (or, where Slurm has no PMIx: {})",
-      tasks, size, size == 1 ? "" : "s", plain_command(argv), mpirun_command(tasks, argv));
-}
-
-std::string foreign_mpi_refusal(char** argv) {
-  const int processes = number_in("PMI_SIZE");
-  if (processes <= 1) return "";
-  return fmt::format(
-      "another MPI's launcher started {} processes (PMI_SIZE), which would each run alone. "
-      "Use Open MPI's: {}",
-      processes, mpirun_command(processes, argv));
-}
-
-std::string idle_allocation_refusal(char** argv) {
-  const int tasks = number_in("SLURM_NTASKS");
-  if (requested_ranks > 0 || available_ranks == 0 || tasks <= available_ranks) return "";
-  return fmt::format(
-      "Slurm allocated {0} tasks, but only {1} would run. Run: srun --mpi=pmix {2} (or add "
-      "--ranks {1} to leave the rest idle)",
-      tasks, available_ranks, plain_command(argv));
 }
 
 }  // namespace
@@ -113,17 +94,24 @@ std::string refusal_before_start(char** argv) {
         mpirun_command(ranks, argv));
   }
   if (is_present()) return "";
-  for (const std::string& refusal : {srun_refusal(argv, 1), world_size_refusal(argv, 1),
-                                     foreign_mpi_refusal(argv), idle_allocation_refusal(argv)}) {
-    if (!refusal.empty()) return refusal;
+  if (std::string refusal = size_refusal(argv, 1); !refusal.empty()) return refusal;
+  if (const int processes = number_in("PMI_SIZE"); processes > 1) {
+    return fmt::format(
+        "another MPI's launcher started {} processes (PMI_SIZE), which would each run alone. "
+        "Use Open MPI's: {}",
+        processes, mpirun_command(processes, argv));
   }
-  return "";
+  const int tasks = number_in("SLURM_NTASKS");
+  if (requested_ranks > 0 || available_ranks == 0 || tasks <= available_ranks) return "";
+  return fmt::format(
+      "Slurm allocated {0} tasks, but only {1} would run. Run: srun --mpi=pmix {2} (or add "
+      "--ranks {1} to leave the rest idle)",
+      tasks, available_ranks, plain_command(argv));
 }
 
 void check_size(char** argv, int size) {
-  for (const std::string& refusal : {srun_refusal(argv, size), world_size_refusal(argv, size)}) {
-    if (!refusal.empty()) throw InputError("{}", refusal);
-  }
+  const std::string refusal = size_refusal(argv, size);
+  if (!refusal.empty()) throw InputError("{}", refusal);
   if (const int started = number_in("OMPI_COMM_WORLD_SIZE"); started > size) {
     throw InputError(
         "mpirun started {} ranks, but MPI sees {}. Use the mpirun of the Open MPI that Lockstep "
