@@ -4,7 +4,6 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "core/log.h"
 #include "core/progress.h"
 #include "core/random.h"
 #include "files/utf8.h"

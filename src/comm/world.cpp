@@ -16,7 +16,11 @@
 namespace lockstep {
 namespace {
 
-void complete(std::string_view what, MPI_Request& request) {
+// Starts one of MPI's non-blocking collectives on all ranks, and waits where the watchdog sees it.
+template <class Start, class... Arguments>
+void complete(std::string_view what, Start start, Arguments... arguments) {
+  MPI_Request request{};
+  check_mpi(start(arguments..., MPI_COMM_WORLD, &request));
   progress::wait_until(what, [&] {
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
@@ -66,37 +70,25 @@ std::vector<int> World::ranks() const {
   return all;
 }
 
-void World::barrier() {
-  MPI_Request request{};
-  check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, &request));
-  complete("a barrier", request);
-}
+void World::barrier() { complete("a barrier", MPI_Ibarrier); }
 
 void World::sum(std::span<double> values) {
-  MPI_Request request{};
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values.data(), mpi_count(values.size()), MPI_DOUBLE,
-                           MPI_SUM, MPI_COMM_WORLD, &request));
-  complete("a sum", request);
+  complete("a sum", MPI_Iallreduce, MPI_IN_PLACE, values.data(), mpi_count(values.size()),
+           MPI_DOUBLE, MPI_SUM);
 }
 
 std::string World::broadcast(std::string bytes) {
   uint64_t length = bytes.size();
-  MPI_Request request{};
-  check_mpi(MPI_Ibcast(&length, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD, &request));
-  complete("a broadcast", request);
+  complete("a broadcast", MPI_Ibcast, &length, 1, MPI_UINT64_T, 0);
   bytes.resize(length);
-  check_mpi(MPI_Ibcast(bytes.data(), mpi_count(length), MPI_CHAR, 0, MPI_COMM_WORLD, &request));
-  complete("a broadcast", request);
+  complete("a broadcast", MPI_Ibcast, bytes.data(), mpi_count(length), MPI_CHAR, 0);
   return bytes;
 }
 
 std::vector<std::string> World::all_gather(const std::string& bytes) {
   const int length = mpi_count(bytes.size());
   std::vector<int> lengths(size_);
-  MPI_Request request{};
-  check_mpi(
-      MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, MPI_COMM_WORLD, &request));
-  complete("a gather", request);
+  complete("a gather", MPI_Iallgather, &length, 1, MPI_INT, lengths.data(), 1, MPI_INT);
 
   std::vector<int> starts(size_ + 1);
   for (int rank = 0; rank < size_; ++rank) {
@@ -105,9 +97,8 @@ std::vector<std::string> World::all_gather(const std::string& bytes) {
   std::vector<std::string> parts(size_);
   if (starts.back() == 0) return parts;
   std::string joined(starts.back(), '\0');
-  check_mpi(MPI_Iallgatherv(bytes.data(), length, MPI_CHAR, joined.data(), lengths.data(),
-                            starts.data(), MPI_CHAR, MPI_COMM_WORLD, &request));
-  complete("a gather", request);
+  complete("a gather", MPI_Iallgatherv, bytes.data(), length, MPI_CHAR, joined.data(),
+           lengths.data(), starts.data(), MPI_CHAR);
   for (int rank = 0; rank < size_; ++rank) parts[rank] = joined.substr(starts[rank], lengths[rank]);
   return parts;
 }
