@@ -111,5 +111,6 @@ add_mpi
 add_libraries
 add_licences
 cd "$source_root"
-tar --exclude __pycache__ -c docs inputs/* jobs bench/*.py bench/pytorch bench/recipes pytest.ini \
+tar --exclude __pycache__ -c docs CHANGELOG.md \
+  inputs/* jobs bench/*.py bench/pytorch bench/recipes pytest.ini \
   tests/*.py tests/parity | tar -C "$stage" -x

@@ -5,6 +5,7 @@
 #include "models/model.h"
 #include "report/descriptions.h"
 #include "report/page.h"
+#include "tasks/tasks.h"
 #include "tests/files/mutations.h"
 
 namespace lockstep::report {
@@ -43,8 +44,9 @@ TEST_F(RunFiles, AnyRecordsMakeAPageWithFiniteCoordinates) {
 // HDF5's own structures are that library's to read.
 TEST_F(RunFiles, ShardsSurviveFuzzingOfEachDataset) {
   const std::string file = read_file(fixtures / "shards/version2.h5");
-  for (const ColumnLayout& column : read_layout(fixtures / "shards/version2.h5").columns) {
-    if (!column.present || column.size == 0) continue;
+  for (const ArrayLayout& column :
+       read_layout(fixtures / "shards/version2.h5", known_columns()).arrays) {
+    if (column.size == 0) continue;
     const size_t bytes = column.size * column.value_bytes;
     const auto in_place = [&](std::string values) {
       values.resize(bytes);
