@@ -143,7 +143,7 @@ class PipelineTokenizer final : public Tokenizer {
     digest.add(token_bytes_.size());
     for (const std::string& bytes : token_bytes_) digest.add(bytes);
     digest.add(subwords_.merges.size());
-    for (const Merges::Rule& rule : subwords_.merges) digest.add(rule.left).add(rule.right);
+    for (const MergeRule& rule : subwords_.merges) digest.add(rule.left).add(rule.right);
     for (const AddedToken& token : added_by_id()) {
       digest.add(token.id).add(token.lstrip).add(token.rstrip);
       if (!steps_.normalizers.empty()) digest.add(token.normalized);

@@ -50,8 +50,8 @@ SentencePieceModel::Piece read_piece(std::string_view message, const fs::path& f
 }
 
 // The model lists no merges: any two tokens that spell a third merge, in the order of its id.
-std::vector<Merges::Rule> implied_merges(const Vocabulary& vocabulary) {
-  std::vector<Merges::Rule> merges;
+std::vector<MergeRule> implied_merges(const Vocabulary& vocabulary) {
+  std::vector<MergeRule> merges;
   for (int32_t id = 0; id < std::ssize(vocabulary.spellings()); ++id) {
     const std::string_view whole = vocabulary.spellings()[id];
     vocabulary.for_each_prefix(Vocabulary::root, whole, [&](int32_t left, size_t length) {

@@ -91,7 +91,7 @@ bool append_byte_tokens(const ByteTokens& tokens, std::string_view text,
 
 bool merges_stay_in_words(const Subwords& subwords) {
   const auto& spellings = subwords.vocabulary.spellings();
-  const auto crosses = [&](const Merges::Rule& rule) {
+  const auto crosses = [&](const MergeRule& rule) {
     return spellings[rule.right].starts_with(word_mark) &&
            !spellings[rule.left].ends_with(word_mark);
   };

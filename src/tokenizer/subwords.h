@@ -3,13 +3,18 @@
 #include <array>
 #include <functional>
 
-#include "tokenizer/merges.h"
 #include "tokenizer/vocabulary.h"
 
 namespace lockstep {
 
 // SentencePiece's stand-in for a space.
 constexpr std::string_view word_mark = "▁";
+
+struct MergeRule {
+  int32_t left = -1;
+  int32_t right = -1;
+  int32_t merged = -1;
+};
 
 // How a word is cut into tokens: `model` in tokenizer.json.
 struct Subwords {
@@ -21,7 +26,7 @@ struct Subwords {
   bool fuse_unknown = false;   // unknown characters in a row give one token
   bool byte_fallback = false;  // or they give tokens like <0xC3> for their bytes
 
-  std::vector<Merges::Rule> merges;
+  std::vector<MergeRule> merges;
   bool ignore_merges = false;  // a word that is a token is taken whole, whatever the merges say
 
   std::string continuation = "##";  // WordPiece's start of a token inside a word
