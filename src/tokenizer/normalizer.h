@@ -20,7 +20,7 @@ struct Normalizer {
     nfd,
     nfkc,
     nfkd,
-    character_map,   // `pattern` holds it: see text/character_map.h
+    character_map,   // `pattern` holds it: see character_map.h
     replace,         // `pattern` by `content`
     squeeze_spaces,  // two or more become `content`
     strip_left,

@@ -6,10 +6,21 @@
 
 namespace lockstep {
 
+// The patterns by which byte-level BPE splits valid UTF-8 into words, which merges never cross.
+// They are matched by hand: in linear time, and with the character classes of `tokenizers`.
+constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view llama3_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
+    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view qwen2_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 // One step of splitting text into words: `pre_tokenizer` in tokenizer.json. Digests record the
 // numbers.
 enum class Splitter : uint8_t {
-  gpt2,  // this and the next two: see text/words.h
+  gpt2,  // this and the next two: by the patterns above
   llama3,
   qwen2,
   whitespace,    // which it drops

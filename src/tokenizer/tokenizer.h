@@ -47,7 +47,7 @@ class Tokenizer {
   // Appends a special token to the vocabulary, unless it is there, and returns its id.
   virtual int32_t add_token(const std::string& spelling) = 0;
 
-  // Its Jinja source, or empty: see text/chat_layout.h.
+  // Its Jinja source, or empty: see chat/layout.h.
   virtual const std::string& chat_template() const = 0;
   // Equal for tokenizers that give the same ids, whichever files they came from.
   virtual uint64_t digest() const = 0;

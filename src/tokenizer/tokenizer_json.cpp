@@ -4,7 +4,6 @@
 #include "files/line_reader.h"
 #include "files/utf8.h"
 #include "tokenizer/character_map.h"
-#include "tokenizer/words.h"
 
 namespace lockstep {
 namespace {
