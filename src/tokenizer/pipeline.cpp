@@ -121,7 +121,7 @@ class PipelineTokenizer final : public Tokenizer {
       throw InputError("{}: cannot add the token {}", steps_.source, excerpt(spelling));
     }
     const size_t before = steps_.added.size();
-    const int32_t id = steps_.add_special(spelling);
+    const int32_t id = steps_.add_special({spelling});
     if (steps_.added.size() > before) {
       learn(steps_.added.back());
       grown_ = true;
@@ -218,10 +218,10 @@ const AddedToken& Pipeline::add(AddedToken token) {
   return added[place] = std::move(token);
 }
 
-int32_t Pipeline::add_special(const std::string& spelling) {
-  const auto place = places_.find(spelling);
-  if (place != places_.end()) return added[place->second].id;
-  return add({.content = spelling, .special = true}).id;
+int32_t Pipeline::add_special(AddedToken token) {
+  token.special = true;
+  const auto place = places_.find(token.content);
+  return place == places_.end() ? add(std::move(token)).id : added[place->second].id;
 }
 
 bool Pipeline::is_like_gpt2() const {

@@ -35,7 +35,7 @@ struct Pipeline {
   // or else the next one.
   const AddedToken& add(AddedToken token);
   // Unless it has been added.
-  int32_t add_special(const std::string& spelling);
+  int32_t add_special(AddedToken token);
   // GPT-2's steps, with or without a space before the text.
   bool is_like_gpt2() const;
 

@@ -87,10 +87,6 @@ class FolderReader {
 
   bool is_class(std::string_view name) const { return class_ != nullptr && class_->name == name; }
 
-  void set_steps_of_class(const Json& options) {
-    class_->set_steps(steps_, std::bind_front(flag_of, std::cref(options)));
-  }
-
   void read_whole_file() {
     const std::string file = folder_ / whole_file;
     const Json json = read_json_object(file);
@@ -104,7 +100,7 @@ class FolderReader {
       // Shards have been prepared by what GPT-2's own file says.
       const Json& splitter = member(json, "pre_tokenizer");
       const bool by_file = is_class("GPT2Tokenizer") && member(splitter, "type") == "ByteLevel";
-      set_steps_of_class(by_file ? splitter : config_);
+      class_->set_steps(steps_, by_file ? splitter : config_);
     }
     for (const Json& token : member(json, "added_tokens"))
       steps_.add(read_added_token(token, file));
@@ -130,7 +126,7 @@ class FolderReader {
     } else {
       read_sentencepiece(file);
     }
-    set_steps_of_class(config_);
+    class_->set_steps(steps_, config_);
   }
 
   void read_word_list(const fs::path& file) {
@@ -186,13 +182,7 @@ class FolderReader {
   }
 
   int32_t add_special(const Json& token) {
-    const size_t before = steps_.added.size();
-    const int32_t id = steps_.add_special(read_added_token(token, config_path_).content);
-    if (steps_.added.size() > before) {
-      steps_.add(read_added_token(token, config_path_));
-      steps_.added.back().special = true;
-    }
-    return id;
+    return steps_.add_special(read_added_token(token, config_path_));
   }
 
   // In the order in which transformers adds them, which decides the ids of new ones.
@@ -215,7 +205,7 @@ class FolderReader {
       if (const Json& named = setting(role_keys[index]); !content_of(named).empty()) {
         steps_.roles[index] = add_special(named);
       } else if (const std::string usual = spelling_of(role); steps_.id_of(usual)) {
-        steps_.roles[index] = steps_.add_special(usual);
+        steps_.roles[index] = steps_.add_special({usual});
       }
     }
     for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
@@ -258,7 +248,7 @@ class FolderReader {
   Pipeline steps_;
 };
 
-void save_plain_bytes(const fs::path& folder, std::span<const AddedToken> added) {
+Pipeline plain_bytes() {
   Json json = parse_json_object(R"({
     "version": "1.0", "truncation": null, "padding": null, "normalizer": null,
     "added_tokens": [{"id": 256, "content": "<|endoftext|>", "special": true, "normalized": false,
@@ -268,25 +258,20 @@ void save_plain_bytes(const fs::path& folder, std::span<const AddedToken> added)
     "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true},
     "model": {"type": "BPE", "vocab": {"<|endoftext|>": 256}, "merges": []}})",
                                 "bytes");
-  for (int byte = 0; byte < 256; ++byte) json["model"]["vocab"][spelling_of_byte(byte)] = byte;
-  write_file(folder / whole_file, json_text(json, 2) + "\n");
-  write_config(folder,
-               {{"tokenizer_class", "GPT2Tokenizer"},
-                {"bos_token", end_of_text},
-                {"eos_token", end_of_text},
-                {"clean_up_tokenization_spaces", false}},
-               added);
-}
-
-Pipeline plain_bytes() {
-  std::vector<std::string> spellings(256);
-  for (int byte = 0; byte < 256; ++byte) spellings[byte] = spelling_of_byte(byte);
+  for (size_t byte = 0; byte < 256; ++byte) json["model"]["vocab"][spelling_of_byte(byte)] = byte;
   Pipeline steps;
   steps.source = "bytes";
-  steps.splitters = {Splitter::gpt2};
-  steps.subwords.vocabulary = Vocabulary(std::move(spellings));
-  steps.roles[static_cast<size_t>(TokenRole::eos)] = steps.add_special(end_of_text);
-  steps.save = save_plain_bytes;
+  steps.splitters = read_splitters(json, steps.source);
+  steps.subwords = read_subwords(json, steps.source);
+  steps.roles[static_cast<size_t>(TokenRole::eos)] = steps.add_special({end_of_text});
+  steps.save = [json](const fs::path& folder, std::span<const AddedToken> added) {
+    write_file(folder / whole_file, json_text(json, 2) + "\n");
+    const Json config{{"tokenizer_class", "GPT2Tokenizer"},
+                      {"bos_token", end_of_text},
+                      {"eos_token", end_of_text},
+                      {"clean_up_tokenization_spaces", false}};
+    write_config(folder, config, added);
+  };
   return steps;
 }
 

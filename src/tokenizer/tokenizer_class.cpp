@@ -3,55 +3,55 @@
 namespace lockstep {
 namespace {
 
-using Option = TokenizerClass::Option;
 using Step = Normalizer::Kind;
 
-void gpt2_steps(Pipeline& steps, const Option& option) {
+void gpt2_steps(Pipeline& steps, const Json& config) {
   steps.normalizers.clear();
-  if (option("add_prefix_space", false)) steps.splitters = {Splitter::prefix_space};
+  if (flag_of(config, "add_prefix_space", false)) steps.splitters = {Splitter::prefix_space};
   steps.splitters.push_back(Splitter::gpt2);
 }
 
-void qwen2_steps(Pipeline& steps, const Option& option) {
+void qwen2_steps(Pipeline& steps, const Json& config) {
   steps.normalizers = {{Step::nfc}};
   steps.splitters = {Splitter::qwen2};
-  if (option("add_prefix_space", false)) steps.splitters.push_back(Splitter::prefix_space);
+  if (flag_of(config, "add_prefix_space", false)) steps.splitters.push_back(Splitter::prefix_space);
   steps.subwords.ignore_merges = false;
 }
 
-void llama2_steps(Pipeline& steps, const Option& option) {
+void llama2_steps(Pipeline& steps, const Json& config) {
   steps.normalizers.clear();
   steps.splitters = {Splitter::mark_spaces};
-  if (option("add_prefix_space", true)) {
-    steps.splitters.push_back(option("legacy", false) ? Splitter::mark_each : Splitter::mark_first);
+  if (flag_of(config, "add_prefix_space", true)) {
+    steps.splitters.push_back(flag_of(config, "legacy", false) ? Splitter::mark_each
+                                                               : Splitter::mark_first);
   }
   steps.subwords.byte_fallback = steps.subwords.fuse_unknown = true;
   steps.subwords.unknown.reset();
 }
 
-void bert_steps(Pipeline& steps, const Option& option) {
-  const bool lower_case = option("do_lower_case", true);
-  steps.normalizers = bert_normalizers(true, option("tokenize_chinese_chars", true),
-                                       option("strip_accents", lower_case), lower_case);
+void bert_steps(Pipeline& steps, const Json& config) {
+  const bool lower_case = flag_of(config, "do_lower_case", true);
+  steps.normalizers = bert_normalizers(true, flag_of(config, "tokenize_chinese_chars", true),
+                                       flag_of(config, "strip_accents", lower_case), lower_case);
   steps.splitters = {Splitter::bert};
 }
 
-void t5_steps(Pipeline& steps, const Option& /*option*/) {
+void t5_steps(Pipeline& steps, const Json& /*config*/) {
   steps.splitters = {Splitter::whitespace, Splitter::mark_spaces, Splitter::mark_each,
                      Splitter::at_marks};
   steps.subwords.byte_fallback = false;
 }
 
-void xlm_roberta_steps(Pipeline& steps, const Option& option) {
-  t5_steps(steps, option);
-  if (!option("add_prefix_space", true)) std::erase(steps.splitters, Splitter::mark_each);
+void xlm_roberta_steps(Pipeline& steps, const Json& config) {
+  t5_steps(steps, config);
+  if (!flag_of(config, "add_prefix_space", true)) std::erase(steps.splitters, Splitter::mark_each);
 }
 
-void xlnet_steps(Pipeline& steps, const Option& option) {
-  t5_steps(steps, option);
+void xlnet_steps(Pipeline& steps, const Json& config) {
+  t5_steps(steps, config);
   std::vector<Normalizer> first{
       {Step::replace, "``", "\""}, {Step::replace, "''", "\""}, {Step::nfkd}, {Step::drop_marks}};
-  if (option("do_lower_case", false)) first.push_back({Step::lower_case});
+  if (flag_of(config, "do_lower_case", false)) first.push_back({Step::lower_case});
   steps.normalizers.insert(steps.normalizers.begin(), first.begin(), first.end());
 }
 

@@ -1,5 +1,7 @@
 #include "tokenizer/tokenizer_json.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "files/line_reader.h"
 #include "files/utf8.h"
@@ -21,17 +23,13 @@ std::string string_of(const Json& value) {
 }
 
 // A normalizer or pre-tokenizer as a list, with each Sequence opened up.
-void list_steps(const Json& step, const char* sequence, std::vector<const Json*>& steps) {
-  if (member(step, "type") == "Sequence") {
-    for (const Json& part : member(step, sequence)) list_steps(part, sequence, steps);
-  } else if (!step.is_null()) {
-    steps.push_back(&step);
-  }
-}
-
-std::vector<const Json*> steps_of(const Json& tokenizer, const char* key, const char* sequence) {
+std::vector<const Json*> steps_of(const Json& step, const char* sequence) {
+  if (step.is_null()) return {};
+  if (member(step, "type") != "Sequence") return {&step};
   std::vector<const Json*> steps;
-  list_steps(member(tokenizer, key), sequence, steps);
+  for (const Json& part : member(step, sequence)) {
+    std::ranges::copy(steps_of(part, sequence), std::back_inserter(steps));
+  }
   return steps;
 }
 
@@ -199,7 +197,7 @@ Subwords read_subwords(const Json& tokenizer, const std::string& file) {
   if (type.is_null() && model.contains("max_input_chars_per_word")) type = "WordPiece";
   if (type.is_null() && member(model, "vocab").is_array()) type = "Unigram";
 
-  const auto splitters = steps_of(tokenizer, "pre_tokenizer", "pretokenizers");
+  const auto splitters = steps_of(member(tokenizer, "pre_tokenizer"), "pretokenizers");
   const bool over_bytes = !splitters.empty() && member(*splitters.back(), "type") == "ByteLevel";
   if (type == "BPE") {
     using enum Subwords::Kind;
@@ -234,7 +232,7 @@ std::vector<Normalizer> read_normalizers(const Json& tokenizer, const std::strin
       {"Lowercase", lower_case},
       {"StripAccents", drop_marks}};
   std::vector<Normalizer> all;
-  for (const Json* step : steps_of(tokenizer, "normalizer", "normalizers")) {
+  for (const Json* step : steps_of(member(tokenizer, "normalizer"), "normalizers")) {
     const std::string type = string_of(member(*step, "type"));
     if (const auto plain = without_options.find(type); plain != without_options.end()) {
       all.push_back({plain->second});
@@ -262,14 +260,14 @@ std::vector<Normalizer> read_normalizers(const Json& tokenizer, const std::strin
 
 std::vector<Normalizer> read_character_map(const Json& tokenizer, const std::string& file) {
   std::vector<Normalizer> map;
-  for (const Json* step : steps_of(tokenizer, "normalizer", "normalizers")) {
+  for (const Json* step : steps_of(member(tokenizer, "normalizer"), "normalizers")) {
     if (member(*step, "type") == "Precompiled") append_character_map(*step, file, map);
   }
   return map;
 }
 
 std::vector<Splitter> read_splitters(const Json& tokenizer, const std::string& file) {
-  const auto steps = steps_of(tokenizer, "pre_tokenizer", "pretokenizers");
+  const auto steps = steps_of(member(tokenizer, "pre_tokenizer"), "pretokenizers");
   std::vector<Splitter> all;
   for (const Json* step : steps) {
     const Json& type = member(*step, "type");
