@@ -1,7 +1,6 @@
 #include "formats/weights.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "core/digest.h"
 #include "core/dtype.h"
@@ -58,44 +57,15 @@ void read_run(const StoredTensor& tensor, int64_t first, std::span<float> to) {
   }
 }
 
+int64_t place_of(const StoredTensor& tensor, int64_t element) {
+  int64_t place = 0;
+  for (size_t axis = tensor.shape.size(); axis-- > 0; element /= tensor.shape[axis]) {
+    place += element % tensor.shape[axis] * tensor.strides[axis];
+  }
+  return place;
+}
+
 }  // namespace
-
-// Any piece of a transposed tensor is spread over all of it, so the last such tensor stays in
-// memory.
-class WeightsReader::Gatherer {
- public:
-  void read(const StoredTensor& tensor, int64_t first, std::span<float> to) {
-    const std::scoped_lock lock(mutex_);
-    if (held_ != &tensor) hold(tensor);
-    const int64_t width = tensor.shape.back();
-    for (int64_t done = 0; done < std::ssize(to);) {
-      int64_t at = place_of(tensor, first + done);
-      const int64_t row_end = std::min(std::ssize(to), done + width - (first + done) % width);
-      for (; done < row_end; ++done, at += tensor.strides.back()) to[done] = values_[at];
-    }
-  }
-
- private:
-  static int64_t place_of(const StoredTensor& tensor, int64_t element) {
-    int64_t place = 0;
-    for (size_t axis = tensor.shape.size(); axis-- > 0; element /= tensor.shape[axis]) {
-      place += element % tensor.shape[axis] * tensor.strides[axis];
-    }
-    return place;
-  }
-
-  void hold(const StoredTensor& tensor) {
-    held_ = nullptr;
-    values_ = std::vector<float>(place_of(tensor, tensor.count - 1) + 1);
-    read_run(tensor, 0, values_);
-    progress::beat();
-    held_ = &tensor;
-  }
-
-  std::mutex mutex_;
-  const StoredTensor* held_ = nullptr;
-  std::vector<float> values_;
-};
 
 std::map<std::string, std::string> read_weight_map(const fs::path& index) {
   const Json json = read_json_object(index);
@@ -116,14 +86,10 @@ std::map<std::string, std::string> read_weight_map(const fs::path& index) {
   return files;
 }
 
-WeightsReader::WeightsReader(fs::path path)
-    : path_(std::move(path)), gatherer_(std::make_unique<Gatherer>()) {
+WeightsReader::WeightsReader(fs::path path) : path_(std::move(path)) {
   const fs::path file = is_folder(path_) ? weights_in(path_) : path_;
   entries_ = is_index(file.native()) ? read_indexed_tensors(file) : read_tensors(file);
 }
-
-WeightsReader::WeightsReader(WeightsReader&&) noexcept = default;
-WeightsReader::~WeightsReader() = default;
 
 const StoredTensor& WeightsReader::at(std::string_view name) const {
   const auto found = entries_.find(name);
@@ -141,7 +107,24 @@ void WeightsReader::read(std::string_view name, int64_t first, std::span<float> 
     throw InputError("{}: tensor {}: its type is {}; expected F32, F16 or BF16",
                      tensor.file->path().string(), excerpt(name), excerpt(tensor.dtype));
   }
-  tensor.strides.empty() ? read_run(tensor, first, to) : gatherer_->read(tensor, first, to);
+  tensor.strides.empty() ? read_run(tensor, first, to) : gather(tensor, first, to);
+}
+
+void WeightsReader::gather(const StoredTensor& tensor, int64_t first, std::span<float> to) const {
+  auto& [mutex, held, values] = *held_;
+  const std::scoped_lock lock(mutex);
+  if (held != &tensor) {
+    held = nullptr;
+    values = std::vector<float>(place_of(tensor, tensor.count - 1) + 1);
+    read_run(tensor, 0, values);
+    held = &tensor;
+  }
+  const int64_t width = tensor.shape.back();
+  for (int64_t done = 0; done < std::ssize(to);) {
+    int64_t at = place_of(tensor, first + done);
+    const int64_t row_end = std::min(std::ssize(to), done + width - (first + done) % width);
+    for (; done < row_end; ++done, at += tensor.strides.back()) to[done] = values[at];
+  }
 }
 
 uint64_t WeightsReader::sample(std::string_view name) const {

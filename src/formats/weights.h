@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <span>
 
 #include "formats/stored_tensor.h"
@@ -21,8 +22,6 @@ class WeightsReader {
  public:
   // A file of either kind, an index of such files, or a folder with one of `weights_files`.
   explicit WeightsReader(fs::path path);
-  WeightsReader(WeightsReader&&) noexcept;
-  ~WeightsReader();
 
   const fs::path& path() const { return path_; }
   const StoredTensors& entries() const { return entries_; }
@@ -37,11 +36,18 @@ class WeightsReader {
   uint64_t digest(std::string_view name) const;
 
  private:
-  class Gatherer;
+  // Any piece of a transposed tensor is spread over all of it, so the last one stays in memory.
+  struct Held {
+    std::mutex mutex;
+    const StoredTensor* tensor = nullptr;
+    std::vector<float> values;
+  };
+
+  void gather(const StoredTensor& tensor, int64_t first, std::span<float> to) const;
 
   fs::path path_;
   StoredTensors entries_;
-  std::unique_ptr<Gatherer> gatherer_;
+  std::unique_ptr<Held> held_ = std::make_unique<Held>();
 };
 
 }  // namespace lockstep
