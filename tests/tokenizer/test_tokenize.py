@@ -65,8 +65,9 @@ def test_characters_at_every_edge_of_the_table(expect_same_ids, tmp_path):
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    starts = [int(start, 16) for start in re.findall(r"0x(\w+)\w,", TABLE.read_text())]
-    edges = [chr(code) for start in starts for code in (start - 1, start) if code > 13]
+    starts = [int(start, 16) for start in re.findall(r"0x(\w+)\w\w,", TABLE.read_text())]
+    codes = [code for start in starts for code in (start - 1, start)]
+    edges = [chr(code) for code in codes if code > 13 and not 0xD800 <= code < 0xE000]
     assert len(edges) > 3000
     expect_same_ids(tokenizer, [f"a{edge} 1{edge} !{edge}" for edge in edges])
 

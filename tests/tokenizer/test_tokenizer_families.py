@@ -115,7 +115,7 @@ NORMALIZERS = {
 
 def edges_of_the_tables():
     folder = ROOT / "src/tokenizer/unicode"
-    tables = (folder / "property_table.inc", folder / "lower_case_table.inc")
+    tables = (folder / "character_table.inc", folder / "lower_case_table.inc")
     codes = [int(code, 16) for code in re.findall(r"0x(\w+)\w\w,", tables[0].read_text())]
     codes += [int(code, 16) for code in re.findall(r"0x(\w+)", tables[1].read_text())]
     codes += [0x2A6E0, 0x2A700, 0x2B820, 0x2B920, 0x2CEB0, 0x4DC0, 0xA000, 0x11A8]

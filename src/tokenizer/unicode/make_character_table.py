@@ -1,4 +1,4 @@
-"""Writes the three *_table.inc by asking `tokenizers` how it treats every character.
+"""Writes both *_table.inc by asking `tokenizers` how it treats every character.
 
 The Unicode versions of PCRE2, ICU and utf8proc vary with the system, and `tokenizers` mixes several
 of its own, so with those libraries a few thousand characters would get other ids.
@@ -33,8 +33,8 @@ def changes(normalizer: normalizers.Normalizer, before: str = "") -> dict[str, s
     return {character: result for character, result in results if result != before + character}
 
 
-def properties() -> list[int]:
-    """In the order of CharacterProperty's bits."""
+def character_bytes() -> list[int]:
+    """The class in two bits, and above them the groups, in the order of CharacterProperty."""
     cleaner = normalizers.BertNormalizer(True, False, False, False)
     stripper = normalizers.BertNormalizer(False, False, True, False)
     words = pre_tokenizers.BertPreTokenizer().pre_tokenize_str(" a".join(["", *CHARACTERS]))
@@ -50,8 +50,8 @@ def properties() -> list[int]:
     ]
     groups[0] -= {character for character in groups[0] if cleaner.normalize_str(character)}
     groups[5].add(last_mark)
-    flags = [0] * len(CODES)
-    for bit, group in enumerate(groups):
+    flags = [class_of(code) for code in CODES]
+    for bit, group in enumerate(groups, 2):
         for character in group:
             flags[ord(character)] |= 1 << bit
     return flags
@@ -69,9 +69,9 @@ def lower_case_runs() -> list[str]:
     return [f"{{0x{first:x},0x{last:x},{step},{shift}}}," for first, last, step, shift in runs]
 
 
-def runs_of(values: list[int], digits: int) -> list[str]:
+def runs_of(values: list[int]) -> list[str]:
     starts = [code for code in CODES if code == 0 or values[code] != values[code - 1]]
-    return [f"0x{code:x}{values[code]:0{digits}x}," for code in starts]
+    return [f"0x{code:x}{values[code]:02x}," for code in starts]
 
 
 def write(name: str, meaning: str, entries: list[str]) -> None:
@@ -83,15 +83,9 @@ def write(name: str, meaning: str, entries: list[str]) -> None:
 def main() -> None:
     write(
         "character",
-        "Each number starts a run of characters of one class: its last hex digit is the "
-        "CharacterClass, and the others are the code point.",
-        runs_of([class_of(code) for code in CODES], 1),
-    )
-    write(
-        "property",
-        "Each number starts a run of like characters: its last two hex digits are the bits of "
-        "CharacterProperty, and the others are the code point.",
-        runs_of(properties(), 2),
+        "Each number starts a run of like characters: its last two hex digits are the "
+        "CharacterClass and the bits of CharacterProperty, and the others are the code point.",
+        runs_of(character_bytes()),
     )
     write("lower_case", "Each entry is a CaseRun.", lower_case_runs())
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
+#include <vector>
 
 #include "files/utf8.h"
 
@@ -19,40 +19,27 @@ struct CaseRun {
   int shift;
 };
 
-constexpr auto class_runs = std::to_array<uint32_t>({
+constexpr auto character_runs = std::to_array<uint32_t>({
 #include "tokenizer/unicode/character_table.inc"
-});
-constexpr auto property_runs = std::to_array<uint32_t>({
-#include "tokenizer/unicode/property_table.inc"
 });
 constexpr auto case_runs = std::to_array<CaseRun>({
 #include "tokenizer/unicode/lower_case_table.inc"
 });
 
-// A value of `bits` bits for each character: searched for, but looked up for ASCII.
-class RunTable {
- public:
-  constexpr RunTable(std::span<const uint32_t> runs, int bits) : runs_(runs), bits_(bits) {
-    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = search(code);
+// The runs spelled out, a byte for each code point. The last byte stands for anything beyond.
+const std::vector<uint8_t> character_table = [] {
+  std::vector<uint8_t> table;
+  table.reserve((character_runs.back() >> 8) + 1);
+  for (const uint32_t run : character_runs) {
+    if (!table.empty()) table.resize(run >> 8, table.back());
+    table.push_back(run & 0xff);
   }
+  return table;
+}();
 
-  uint8_t operator[](char32_t code) const {
-    return code < ascii_.size() ? ascii_[code] : search(code);
-  }
-
- private:
-  constexpr uint8_t search(char32_t code) const {
-    const uint32_t mask = (1 << bits_) - 1;
-    return *(std::upper_bound(runs_.begin(), runs_.end(), code << bits_ | mask) - 1) & mask;
-  }
-
-  std::span<const uint32_t> runs_;
-  int bits_;
-  std::array<uint8_t, 128> ascii_{};
-};
-
-constexpr RunTable class_table(class_runs, 4);
-constexpr RunTable property_table(property_runs, 8);
+uint8_t bits_of(char32_t character) {
+  return character_table[std::min<size_t>(character, character_table.size() - 1)];
+}
 
 // Moves `at` past the character.
 CharacterClass next_class(std::string_view text, size_t& at) {
@@ -129,11 +116,11 @@ std::u32string composed(const std::u32string& characters) {
 }  // namespace
 
 CharacterClass class_of(char32_t character) {
-  return static_cast<CharacterClass>(class_table[character]);
+  return static_cast<CharacterClass>(bits_of(character) & 3);
 }
 
 bool has_property(char32_t character, CharacterProperty property) {
-  return (property_table[character] & static_cast<uint8_t>(property)) != 0;
+  return (bits_of(character) & static_cast<uint8_t>(property)) != 0;
 }
 
 bool is_python_space(char32_t character) {

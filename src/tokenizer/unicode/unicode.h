@@ -9,13 +9,14 @@ namespace lockstep {
 
 enum class CharacterClass : uint8_t { letter, number, other, space };
 
+// The two bits below these hold the class.
 enum class CharacterProperty : uint8_t {
-  control = 1,  // what BERT deletes
-  punctuation = 2,
-  nonspacing = 4,
-  mark = 8,
-  decomposes = 16,
-  reorders = 32,  // its combining class is not 0
+  control = 4,  // what BERT deletes
+  punctuation = 8,
+  nonspacing = 16,
+  mark = 32,
+  decomposes = 64,
+  reorders = 128,  // its combining class is not 0
 };
 
 CharacterClass class_of(char32_t character);
