@@ -13,6 +13,8 @@
 namespace lockstep {
 namespace {
 
+constexpr long most_redirects = 10;
+
 struct Transfer {
   const Download& download;
   CURL* curl;
@@ -25,14 +27,14 @@ int status_of(CURL* curl) {
   return static_cast<int>(status);
 }
 
+// libcurl tells the number of redirects, but not of the requests that it repeats when a connection
+// drops. Those, and the numbers after the last request, have no headers.
 Download::Headers headers_of(CURL* curl) {
-  long redirects = 0;
-  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
   Download::Headers headers;
-  for (int request = 0; request <= redirects; ++request) {
-    headers.erase("content-length");  // a redirect's is of its own body
-    for (curl_header* header = nullptr;
-         (header = curl_easy_nextheader(curl, CURLH_HEADER, request, header)) != nullptr;) {
+  for (int request = 0; request < 4 * most_redirects; ++request) {
+    curl_header* header = curl_easy_nextheader(curl, CURLH_HEADER, request, nullptr);
+    if (header != nullptr) headers.erase("content-length");  // a redirect's is of its own body
+    for (; header != nullptr; header = curl_easy_nextheader(curl, CURLH_HEADER, request, header)) {
       if (*header->value != '\0') headers[lower_case(header->name)] = header->value;
     }
   }
@@ -67,7 +69,7 @@ Download::Outcome Download::run() const {
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, most_redirects);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::min(long{stall_seconds}, 15L));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{stall_seconds});

@@ -168,6 +168,26 @@ def test_the_token_does_not_follow_a_redirect(lockstep, hub, monkeypatch):
     assert {token for _, _, token in hub.store.requests} == {None}
 
 
+def test_a_redirect_survives_a_dropped_connection(lockstep, hub):
+    """libcurl repeats the request by itself, and does not count that as a redirect."""
+
+    class Dropping(Handler):
+        def do_HEAD(self):
+            if self.path.startswith("/moved"):
+                self.close_connection = True
+                if not hasattr(self, "has_redirected"):
+                    self.path = self.path.removeprefix("/moved")
+                    super().do_HEAD()
+                return
+            self.has_redirected = True
+            self.protocol_version = "HTTP/1.1"
+            self.answer(307, {"Location": "/moved" + self.path, "Content-Length": 0})
+            self.close_connection = False
+
+    hub.RequestHandlerClass = Dropping
+    assert lockstep("tokenize", NAME, stdin="ab").stdout == "[2]\n"
+
+
 def test_a_broken_download_is_tried_again(lockstep, hub):
     hub.faults = ["busy", "cut without a length"]
     assert lockstep("tokenize", NAME, stdin="ab").stdout == "[2]\n"
