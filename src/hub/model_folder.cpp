@@ -25,18 +25,15 @@ constexpr std::array tokenizer_files{"tokenizer_config.json",
 constexpr std::array older_vocabularies{"vocab.txt", "spiece.model", "sentencepiece.bpe.model",
                                         "tokenizer.model"};
 
-bool has_cached_tokenizer(const HubModel& model) {
-  return has_tokenizer_files([&](const char* file) { return model.is_cached(file); });
-}
-
 void fetch_tokenizer(HubModel& model) {
   // Another program may have cached the vocabulary alone, without the chat template.
   const char* settings = tokenizer_files.front();
-  if (has_cached_tokenizer(model) && (model.is_cached(settings) || !model.fetch(settings))) return;
+  if (has_tokenizer(model.snapshot()) && (model.is_cached(settings) || !model.fetch(settings)))
+    return;
   model.fetch("config.json");  // its model_type implies the tokenizer's class
   for (const char* file : tokenizer_files) model.fetch(file);
   for (const char* file : older_vocabularies) {
-    if (!has_cached_tokenizer(model)) model.fetch(file);
+    if (!has_tokenizer(model.snapshot())) model.fetch(file);
   }
   model.fetch(settings);  // its absence can be recorded only once some file has told the commit
 }
@@ -76,7 +73,7 @@ fs::path find_model(const std::string& name, ModelParts parts, const std::string
   HubModel model(name, where);
   if (parts == ModelParts::tokenizer) {
     fetch_tokenizer(model);
-    if (!has_cached_tokenizer(model)) model.fail_for_lack_of("tokenizer.json");
+    if (!has_tokenizer(model.snapshot())) model.fail_for_lack_of("tokenizer.json");
     return model.snapshot();
   }
   if (!model.fetch("config.json")) model.fail_for_lack_of("config.json");
@@ -89,7 +86,8 @@ fs::path find_model(const std::string& name, ModelParts parts, const std::string
   return model.snapshot();
 }
 
-bool has_tokenizer_files(const std::function<bool(const char*)>& exists) {
+bool has_tokenizer(const fs::path& folder) {
+  const auto exists = [&](const char* file) { return is_file(folder / file); };
   return exists("tokenizer.json") || (exists("vocab.json") && exists("merges.txt")) ||
          std::ranges::any_of(older_vocabularies, exists);
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "files/files.h"
@@ -15,8 +14,7 @@ enum class ModelParts { tokenizer, config, weights };
 // its errors, as from Deck::where.
 fs::path find_model(const std::string& name, ModelParts parts, const std::string& where);
 
-// Whether the files for which `exists` holds make a tokenizer.
-bool has_tokenizer_files(const std::function<bool(const char*)>& exists);
+bool has_tokenizer(const fs::path& folder);
 
 // Copy what `from` has of these files into the existing folder `to`.
 void copy_tokenizer_files(const fs::path& from, const fs::path& to);

@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "files/utf8.h"
+#include "hub/model_folder.h"
 #include "models/config_reader.h"
 #include "models/model.h"
 #include "models/model_config.h"

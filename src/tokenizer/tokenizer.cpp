@@ -277,10 +277,6 @@ Pipeline plain_bytes() {
 
 }  // namespace
 
-bool has_tokenizer(const fs::path& folder) {
-  return has_tokenizer_files([&](const char* file) { return is_file(folder / file); });
-}
-
 std::string find_tokenizer(const std::string& name, const std::string& where) {
   return name == "bytes" ? name : find_model(name, ModelParts::tokenizer, where).string();
 }

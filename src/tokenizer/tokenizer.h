@@ -60,6 +60,5 @@ class Tokenizer {
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& source);
 // The source for a deck's model.tokenizer: "bytes", or a folder by way of find_model.
 std::string find_tokenizer(const std::string& name, const std::string& where);
-bool has_tokenizer(const fs::path& folder);
 
 }  // namespace lockstep
