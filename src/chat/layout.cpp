@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "chat/template.h"
 #include "core/error.h"
 #include "core/strings.h"
 #include "files/utf8.h"
@@ -74,93 +73,6 @@ class TokenCounter {
   size_t settled_ids_ = 0;
 };
 
-class RuledLayout final : public ChatLayout {
- public:
-  RuledLayout(const Tokenizer& tokenizer, ChatRules rules, std::string_view section,
-              const std::string& where)
-      : tokenizer_(tokenizer), rules_(std::move(rules)), section_(section) {
-    const std::vector<int32_t> ending = tokenizer.encode(after_content(rules_.assistant));
-    const auto end =
-        std::ranges::find_if(ending, [&](int32_t id) { return tokenizer.is_special(id); });
-    if (end == ending.end()) {
-      throw InputError("{}: a reply ends with {}, in which the tokenizer finds no special token",
-                       where, excerpt(after_content(rules_.assistant)));
-    }
-    end_of_turn_ = *end;
-  }
-
-  ChatTokens encode(std::span<const ChatMessage> messages) const override {
-    const Written written = write(messages);
-    ChatTokens tokens{tokenizer_.encode(written.text)};
-    tokens.reply.resize(tokens.ids.size());
-    TokenCounter counter(tokenizer_, written.text, tokens.ids);
-    int number = 0;
-    for (const auto& [start, end] : written.replies) {
-      ++number;
-      const size_t first = counter.tokens_before(start);
-      size_t last = counter.tokens_before(end);
-      while (last + 1 < tokens.ids.size() && tokens.ids[last] != end_of_turn_) ++last;
-      for (size_t i = first; i <= last && i < tokens.ids.size(); ++i) tokens.reply[i] = number;
-    }
-    return tokens;
-  }
-
-  std::vector<int32_t> prompt(std::span<const ChatMessage> messages) const override {
-    return tokenizer_.encode(
-        write(messages).text.append(before_content(rules_.assistant)).append(rules_.reply_opening));
-  }
-
-  int32_t end_of_turn() const override { return end_of_turn_; }
-
- private:
-  struct Written {
-    std::string text;
-    std::vector<std::pair<size_t, size_t>> replies;  // where their contents start and end
-  };
-
-  const std::string& turn_of(const std::string& role) const {
-    if (role == "user") return rules_.user;
-    if (role == "assistant") return rules_.assistant;
-    if (role == "system" && !rules_.system.empty()) return rules_.system;
-    if (role == "system")
-      throw InputError("the layout has no system turn; set {}.system", section_);
-    if (role == "tool" || role == "ipython" || role == "function") {
-      throw InputError("role {}: {}", excerpt(role), tool_calls_advice(section_));
-    }
-    throw InputError("role {} is not system, user or assistant", excerpt(role));
-  }
-
-  Written write(std::span<const ChatMessage> messages) const {
-    Written written{rules_.start};
-    const auto add_turn = [&](const std::string& role, std::string_view content, bool is_first) {
-      const std::string& turn = turn_of(role);
-      std::string& text = written.text.append(before_content(turn));
-      if (is_first && role == "system") text += rules_.system_preamble;
-      const size_t start = text.size();
-      text += rules_.trims ? stripped(content) : content;
-      if (role == "assistant") written.replies.emplace_back(start, text.size());
-      text += after_content(turn);
-    };
-    if (rules_.default_system && (messages.empty() || messages[0].role != "system")) {
-      add_turn("system", *rules_.default_system, true);
-    }
-    for (size_t i = 0; i < messages.size(); ++i) {
-      const auto& [role, content] = messages[i];
-      if (valid_utf8_length(content) < content.size()) {
-        throw InputError("message {} is not valid UTF-8", i + 1);
-      }
-      const bool thinks = rules_.thinks && role == "assistant";
-      add_turn(role, thinks ? with_thinking(messages, i) : content, i == 0);
-    }
-    return written;
-  }
-
-  const Tokenizer& tokenizer_;
-  ChatRules rules_;
-  std::string section_;
-  int32_t end_of_turn_ = 0;
-};
-
 ChatRules custom_rules(const ChatSettings& settings, std::string_view section,
                        const std::string& where) {
   const auto check = [&](std::string_view key, const std::string& turn) {
@@ -203,17 +115,81 @@ ChatRules rules_for(const Tokenizer& tokenizer, const ChatSettings& settings,
 std::string tool_calls_advice(std::string_view section) {
   return fmt::format(
       "tool calls are not supported. Write the tools, calls and results into the content of "
-      "system, "
-      "assistant and user messages, and if their turns differ state a layout in the deck with "
-      "{}.layout=custom (see docs/tokenizers.md)",
+      "system, assistant and user messages, and if their turns differ state a layout in the deck "
+      "with {}.layout=custom (see docs/tokenizers.md)",
       section);
 }
 
-std::unique_ptr<ChatLayout> make_chat_layout(const Tokenizer& tokenizer,
-                                             const ChatSettings& settings, std::string_view section,
-                                             const std::string& where) {
-  return std::make_unique<RuledLayout>(tokenizer, rules_for(tokenizer, settings, section, where),
-                                       section, where);
+ChatLayout::ChatLayout(const Tokenizer& tokenizer, const ChatSettings& settings,
+                       std::string_view section, const std::string& where)
+    : tokenizer_(tokenizer),
+      rules_(rules_for(tokenizer, settings, section, where)),
+      section_(section) {
+  const std::vector<int32_t> ending = tokenizer.encode(after_content(rules_.assistant));
+  const auto end =
+      std::ranges::find_if(ending, [&](int32_t id) { return tokenizer.is_special(id); });
+  if (end == ending.end()) {
+    throw InputError("{}: a reply ends with {}, in which the tokenizer finds no special token",
+                     where, excerpt(after_content(rules_.assistant)));
+  }
+  end_of_turn_ = *end;
+}
+
+ChatTokens ChatLayout::encode(std::span<const ChatMessage> messages) const {
+  const Written written = write(messages);
+  ChatTokens tokens{tokenizer_.encode(written.text)};
+  tokens.reply.resize(tokens.ids.size());
+  TokenCounter counter(tokenizer_, written.text, tokens.ids);
+  int number = 0;
+  for (const auto& [start, end] : written.replies) {
+    ++number;
+    const size_t first = counter.tokens_before(start);
+    size_t last = counter.tokens_before(end);
+    while (last + 1 < tokens.ids.size() && tokens.ids[last] != end_of_turn_) ++last;
+    for (size_t i = first; i <= last && i < tokens.ids.size(); ++i) tokens.reply[i] = number;
+  }
+  return tokens;
+}
+
+std::vector<int32_t> ChatLayout::prompt(std::span<const ChatMessage> messages) const {
+  return tokenizer_.encode(
+      write(messages).text.append(before_content(rules_.assistant)).append(rules_.reply_opening));
+}
+
+const std::string& ChatLayout::turn_of(const std::string& role) const {
+  if (role == "user") return rules_.user;
+  if (role == "assistant") return rules_.assistant;
+  if (role == "system" && !rules_.system.empty()) return rules_.system;
+  if (role == "system") throw InputError("the layout has no system turn; set {}.system", section_);
+  if (role == "tool" || role == "ipython" || role == "function") {
+    throw InputError("role {}: {}", excerpt(role), tool_calls_advice(section_));
+  }
+  throw InputError("role {} is not system, user or assistant", excerpt(role));
+}
+
+ChatLayout::Written ChatLayout::write(std::span<const ChatMessage> messages) const {
+  Written written{rules_.start};
+  const auto add_turn = [&](const std::string& role, std::string_view content, bool is_first) {
+    const std::string& turn = turn_of(role);
+    std::string& text = written.text.append(before_content(turn));
+    if (is_first && role == "system") text += rules_.system_preamble;
+    const size_t start = text.size();
+    text += rules_.trims ? stripped(content) : content;
+    if (role == "assistant") written.replies.emplace_back(start, text.size());
+    text += after_content(turn);
+  };
+  if (rules_.default_system && (messages.empty() || messages[0].role != "system")) {
+    add_turn("system", *rules_.default_system, true);
+  }
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const auto& [role, content] = messages[i];
+    if (valid_utf8_length(content) < content.size()) {
+      throw InputError("message {} is not valid UTF-8", i + 1);
+    }
+    const bool thinks = rules_.thinks && role == "assistant";
+    add_turn(role, thinks ? with_thinking(messages, i) : content, i == 0);
+  }
+  return written;
 }
 
 }  // namespace lockstep

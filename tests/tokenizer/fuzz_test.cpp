@@ -75,8 +75,8 @@ TEST_F(TokenizerFiles, ChatTemplatesSurviveFuzzing) {
       R"({{ '<|im_start|>assistant\n' }}{% endif %})";
   fuzz(sound, "folder/chat_template.jinja", 400, [] {
     const auto tokenizer = load_tokenizer("folder");
-    make_chat_layout(*tokenizer, {}, "chat", "folder")
-        ->encode(std::array<ChatMessage, 2>{{{"user", "Tea?"}, {"assistant", "Yes."}}});
+    ChatLayout(*tokenizer, {}, "chat", "folder")
+        .encode(std::array<ChatMessage, 2>{{{"user", "Tea?"}, {"assistant", "Yes."}}});
   });
 }
 

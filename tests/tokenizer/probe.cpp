@@ -47,7 +47,7 @@ Json describe(const Tokenizer& tokenizer) {
 }
 
 Json lay_out(const Tokenizer& tokenizer, const Json& request) {
-  const auto layout = make_chat_layout(
+  const ChatLayout layout(
       tokenizer,
       {request.value("layout", "auto"), request.value("start", ""), request.value("system", ""),
        request.value("user", ""), request.value("assistant", "")},
@@ -56,11 +56,11 @@ Json lay_out(const Tokenizer& tokenizer, const Json& request) {
   for (const Json& message : request["chat"]) {
     messages.push_back({message["role"], message["content"]});
   }
-  const ChatTokens tokens = layout->encode(messages);
+  const ChatTokens tokens = layout.encode(messages);
   return {{"ids", tokens.ids},
           {"reply", tokens.reply},
-          {"prompt", layout->prompt(messages)},
-          {"end", layout->end_of_turn()}};
+          {"prompt", layout.prompt(messages)},
+          {"end", layout.end_of_turn()}};
 }
 
 Json answer(const Json& request, std::unique_ptr<Tokenizer>& tokenizer) {

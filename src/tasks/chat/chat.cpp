@@ -147,8 +147,8 @@ class Chat final : public NextTokenTask {
   const ChatLayout& layout() const {
     const std::scoped_lock lock(making_layout_);
     if (!layout_) {
-      layout_ = make_chat_layout(tokenizer(), deck().options<ChatOptions>(), "chat",
-                                 deck().where("chat.layout"));
+      layout_.emplace(tokenizer(), deck().options<ChatOptions>(), "chat",
+                      deck().where("chat.layout"));
     }
     return *layout_;
   }
@@ -179,7 +179,7 @@ class Chat final : public NextTokenTask {
   }
 
   mutable std::mutex making_layout_;
-  mutable std::unique_ptr<ChatLayout> layout_;
+  mutable std::optional<ChatLayout> layout_;
 };
 
 }  // namespace
