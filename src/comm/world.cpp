@@ -39,6 +39,8 @@ void trim_mpi_for_one_process() {
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 1);
   setenv("OMPI_MCA_pml", "ob1", 1);
   setenv("OMPI_MCA_btl", "self", 1);
+  // All lone processes of a host would share one, which each removes as another may be making it.
+  setenv("OMPI_MCA_orte_create_session_dirs", "0", 1);
 }
 
 }  // namespace

@@ -38,6 +38,13 @@ def test_refusal_gives_a_command(lab, launcher, options, settings, cause):
     assert not lab.run.exists()
 
 
+def test_a_lone_rank_shares_no_session_folder_with_other_jobs(lab, tmp_path):
+    taken = tmp_path / f"ompi.{os.uname().nodename.partition('.')[0]}.{os.getuid()}"
+    taken.mkdir()
+    (taken / "jf.0").touch()
+    lab.train([], TMPDIR=str(tmp_path)).ends_with(0)
+
+
 def test_started_alone_it_starts_its_own_ranks(lab):
     # As a user would have it: without the settings that let these tests run mpirun.
     plain = ["env", "-u", "OMPI_ALLOW_RUN_AS_ROOT", "-u", "OMPI_MCA_rmaps_base_oversubscribe"]
