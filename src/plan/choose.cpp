@@ -86,15 +86,11 @@ Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t suppl
 
   const Speeds speeds = assumed_speeds(request.device, request.threads);
   double best_seconds = INFINITY;  // until one fits; till then `best` is the smallest
-  const auto consider = [&](const Strategy& strategy) {
-    Plan plan(request, strategy);
-    const bool fits = plan.memory.peak() <= supply;
-    const double seconds = fits ? estimate_step(plan, speeds).seconds() : INFINITY;
+  const auto consider = [&](Plan plan, double seconds) {
     if (std::pair(seconds, plan.memory.peak()) < std::pair(best_seconds, best.memory.peak())) {
       best = std::move(plan);
       best_seconds = seconds;
     }
-    return fits;
   };
   // Every saving costs time, so it is planned only with micro-batches that do not fit without it.
   std::vector<int64_t> too_large(zeros.size(), std::ssize(sizes));  // how many sizes, by stage
@@ -102,8 +98,15 @@ Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t suppl
     int64_t count = std::ssize(sizes);
     for (size_t stage = 0; stage < zeros.size(); ++stage) {
       count = std::min(count, too_large[stage]);
-      const auto fits = [&](int64_t i) { return consider({sizes[i], zeros[stage], recompute}); };
+      std::optional<Plan> largest;  // that fits. The estimate cannot tell that smaller is slower
+      const auto fits = [&](int64_t i) {
+        Plan plan(request, {sizes[i], zeros[stage], recompute});
+        const bool does = plan.memory.peak() <= supply;
+        does ? void(largest = std::move(plan)) : consider(std::move(plan), INFINITY);
+        return does;
+      };
       too_large[stage] = count = first_that(0, count - 1, fits).value_or(count);
+      if (largest) consider(*largest, estimate_step(*largest, speeds).seconds());
     }
   }
   return best;

@@ -22,7 +22,7 @@ class Simulation final : private Frame {
   // `fill` is the share of a micro-batch's capacity that is used.
   Simulation(const Plan& plan, const Speeds& speeds, const StepInfo& step_info, double fill)
       : plan_(plan), speeds_(speeds), fill_(fill) {
-    sizes_ = plan.graph.settings().capacity;
+    sizes_ = plan.fullest_micro_batch();
     step_info_ = step_info;
   }
 
@@ -36,7 +36,7 @@ class Simulation final : private Frame {
 
  private:
   Tensor tensor(Value value, Access /*access*/) override {
-    return value ? plan_.graph.largest(value) : Tensor{};
+    return value ? plan_.graph.shape(value, sizes_) : Tensor{};
   }
   Gradient gradient(Value parameter) override {
     return {update(plan_.graph.gradient_of(parameter)), !step_info_.first_micro_batch};
@@ -82,7 +82,7 @@ StepEstimate estimate_step(const Plan& plan, const Speeds& speeds) {
   const int64_t examples = ceil_div(request.batch_size, request.ranks);
   const int64_t turns = ceil_div(examples, plan.capacity() / request.largest_example());
   const double fill = static_cast<double>(examples * request.largest_example()) /
-                      static_cast<double>(turns * plan.graph.settings().capacity[extents::tokens]);
+                      static_cast<double>(turns * plan.fullest_micro_batch()[extents::tokens]);
 
   // The step's two sums on the host.
   StepEstimate total{.exposed = 4 * seconds_of_pass(speeds, request.ranks, 0)};

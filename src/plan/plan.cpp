@@ -169,6 +169,13 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
 
 int64_t Plan::capacity() const { return most_tokens(request, strategy); }
 
+Sizes Plan::fullest_micro_batch() const {
+  PlanRequest alone = request;
+  alone.batch_size = capacity() / request.largest_example();
+  alone.ranks = 1;
+  return settings_for(alone, strategy).capacity;
+}
+
 int64_t Plan::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& parameter : graph.parameters()) count += parameter.count();

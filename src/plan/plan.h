@@ -58,7 +58,8 @@ struct Plan {
   int64_t arena_bytes = 0;
   MemoryUse memory;
 
-  int64_t capacity() const;  // the tokens of a micro-batch, before any padding
+  int64_t capacity() const;           // the tokens of a micro-batch, before any padding
+  Sizes fullest_micro_batch() const;  // of examples at their full length
   int64_t parameter_count() const;
   int64_t trained_count() const;  // fewer with LoRA
   // Of all programs, at their largest sizes and without data.

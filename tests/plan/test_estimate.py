@@ -62,3 +62,13 @@ def test_the_table_says_what_it_is(lockstep, tmp_path):
     words = ["plan", "deck.yaml", "device=cuda", "model.config.n_layer=1"]
     assert "An estimate, not a measurement" in lockstep(*words, "--estimate").stdout
     assert "--estimate" in lockstep(*words, "--tflops=1", expect=2).stderr
+
+
+def test_a_decoders_work_does_not_grow_with_the_micro_batches(estimate):
+    deck = ["task=fusion_qa", "model.config={model_type: t5}", "fusion_qa.passages=4"]
+    deck += ["data.max_length=64", "batch.size=256", "device=cuda"]
+    whole, cut = (
+        next(estimate(*deck, f"batch.micro_tokens={tokens}"))[1]["flops_per_rank"]
+        for tokens in (65536, 8192)
+    )
+    assert cut == pytest.approx(whole)

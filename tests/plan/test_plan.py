@@ -123,6 +123,18 @@ def test_an_evaluation_saves_memory_too(lockstep):
     assert tight < roomy and same_loss == pytest.approx(loss, rel=1e-5)
 
 
+def test_a_short_evaluation_takes_the_largest_micro_batch_that_fits(lockstep):
+    def evaluate(*settings):
+        sizes = "model.config={vocab_size: 101, n_layer: 2, n_embd: 384, n_head: 2}"
+        shape = ["model.from=null", sizes, "batch.size=128", "parallel.threads=1"]
+        said = lockstep("eval", *tiny_deck(), *shape, *settings).stderr
+        found = re.search(r"([\d.]+) MiB a rank with batch.micro_tokens=(\d+)", said)
+        return float(found[1]), int(found[2])
+
+    roomy, tokens = evaluate()
+    assert evaluate(f"memory.limit={int((roomy - 0.1) * 2**20)}")[1] == tokens // 2
+
+
 def test_a_run_that_cannot_fit_says_what_would(lockstep):
     big = ["model.from=null", "model.config={vocab_size: 101, n_layer: 2}", "batch.size=8"]
     limit = "memory.limit=360MiB"
