@@ -8,6 +8,17 @@
 namespace lockstep {
 namespace {
 
+// Shards are read with the columns of all tasks, so a name must have one meaning.
+TEST(Columns, MeanTheSameToEveryTask) {
+  const Columns known = known_columns();
+  for (const TaskKind& kind : task_kinds()) {
+    for (const Column& own : kind.columns) {
+      const Column& first = *std::ranges::find(known, own.name, &Column::name);
+      EXPECT_TRUE(own.kind == first.kind && own.row_name == first.row_name) << own.name;
+    }
+  }
+}
+
 TEST(Masks, FollowBertsRecipe) {
   constexpr int32_t opening = 101;
   constexpr int32_t mask = 103;
