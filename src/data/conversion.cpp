@@ -1,9 +1,8 @@
-#include "data/conversion.h"
-
 #include <exception>
 
 #include "core/log.h"
 #include "core/progress.h"
+#include "data/prepare.h"
 
 namespace lockstep {
 namespace {
@@ -189,14 +188,14 @@ class Converter {
 
 }  // namespace
 
-Discards convert_partitions(const Preparation& preparation, std::span<const Partition> partitions,
-                            const AddExample& add, const std::function<void()>& end_partition) {
+Discards Preparation::convert(std::span<const Partition> own, const AddExample& add,
+                              const std::function<void()>& end_partition) const {
   int64_t bytes = 0;
-  for (const Partition& partition : partitions) {
+  for (const Partition& partition : own) {
     for (const Segment& segment : partition) bytes += segment.bytes;
   }
-  Converter converter(preparation, add, bytes);
-  for (const Partition& partition : partitions) {
+  Converter converter(*this, add, bytes);
+  for (const Partition& partition : own) {
     converter.add(partition);
     end_partition();
   }

@@ -19,7 +19,7 @@ class Dataset::OpenShards {
 
   // Calls use(reader, row in its shard), for one thread at a time.
   template <class Use>
-  void with_row(int64_t index, const RowLimits& limits, Use use) {
+  auto with_row(int64_t index, const RowLimits& limits, Use use) {
     if (index < 0 || index >= first_rows_.back()) {
       throw RunError("example {} was asked for, but there are {}", index, first_rows_.back());
     }
@@ -31,7 +31,7 @@ class Dataset::OpenShards {
       if (open_.size() == most_open) open_.pop_back();
       open_.push_front({shard, std::make_unique<ShardReader>(shards_[shard], limits)});
     }
-    use(*open_.front().reader, index - first_rows_[shard]);
+    return use(*open_.front().reader, index - first_rows_[shard]);
   }
 
  private:
@@ -58,10 +58,7 @@ Dataset& Dataset::operator=(Dataset&&) noexcept = default;
 Dataset::~Dataset() = default;
 
 int64_t Dataset::length(int64_t index) const {
-  int64_t length = 0;
-  shards_->with_row(index, limits_,
-                    [&](ShardReader& reader, int64_t row) { length = reader.length(row); });
-  return length;
+  return shards_->with_row(index, limits_, std::mem_fn(&ShardReader::length));
 }
 
 Example Dataset::read(int64_t index) const {

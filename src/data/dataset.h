@@ -8,7 +8,6 @@
 #include "data/batches/sampler.h"
 #include "data/example.h"
 #include "data/records/discards.h"
-#include "files/files.h"
 
 namespace lockstep {
 

@@ -1,7 +1,6 @@
 #include "data/prepare.h"
 
 #include "core/progress.h"
-#include "data/conversion.h"
 #include "data/shards/writer.h"
 #include "data/sharing.h"
 #include "files/quantities.h"
@@ -36,7 +35,7 @@ int64_t write_drafts(const Preparation& preparation, std::span<const Partition> 
     shard.add(example);
     if (shard.values() >= values_per_shard) end_shard();
   };
-  discards = convert_partitions(preparation, partitions, add, end_shard);
+  discards = preparation.convert(partitions, add, end_shard);
   return shards;
 }
 

@@ -21,6 +21,10 @@ struct Preparation {
   }
   // Of all that decides the shards.
   uint64_t digest() const;
+  // Turns one rank's partitions into examples on its threads. They reach `add` in the order of the
+  // files, and `end_partition` is called after each partition's last.
+  Discards convert(std::span<const Partition> own, const std::function<void(const Example&)>& add,
+                   const std::function<void()>& end_partition) const;
   // Makes the folder of shards, whole or not at all. Collective. Errors about the whole start with
   // `where`.
   void write(World& world, const fs::path& folder, const std::string& where) const;

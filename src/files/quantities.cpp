@@ -1,6 +1,5 @@
 #include "files/quantities.h"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>

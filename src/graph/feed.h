@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/value.h"
+#include "graph/extent.h"
 
 namespace lockstep {
 

@@ -7,7 +7,6 @@
 
 #include "models/bert_names.h"
 #include "models/encoder.h"
-#include "models/families.h"
 #include "nn/sublayers.h"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "models/families.h"
+#include "models/model.h"
 #include "nn/sublayers.h"
 
 namespace lockstep {

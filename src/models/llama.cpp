@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "models/families.h"
+#include "models/model.h"
 #include "models/rotary.h"
 #include "nn/sublayers.h"
 

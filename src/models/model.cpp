@@ -1,9 +1,12 @@
-#include "models/families.h"
+#include "models/model.h"
 
 namespace lockstep {
 
+using Family = std::unique_ptr<Model>(ConfigReader&);
+Family make_bert, make_gpt2, make_llama, make_t5, make_xlnet;  // each in its own file
+
 std::unique_ptr<Model> make_model(ConfigReader& config) {
-  const std::map<std::string, std::unique_ptr<Model> (*)(ConfigReader&)> families{
+  const std::map<std::string, Family*> families{
       {"bert", make_bert},   {"gpt2", make_gpt2},        {"llama", make_llama},
       {"qwen2", make_llama}, {"qwen3", make_llama},      {"roberta", make_bert},
       {"t5", make_t5},       {"xlm-roberta", make_bert}, {"xlnet", make_xlnet},

@@ -44,45 +44,38 @@ ModelConfig ModelConfig::load(const fs::path& folder, const Deck& deck) {
 
 bool ModelConfig::has(std::string_view key) const { return !member(*json_, key).is_null(); }
 
-const Json* ModelConfig::find(std::string_view key, bool may_be_absent, std::string_view expected,
-                              bool (*is_right)(const Json&)) const {
+template <class Type>
+Type ModelConfig::get(std::string_view key, std::optional<Type> fallback, std::string_view expected,
+                      bool (*is_right)(const Json&)) const {
   const Json& value = member(*json_, key);
-  if (is_right(value)) return &value;
+  if (is_right(value)) return value.get<Type>();
   if (!value.is_null()) {
     throw InputError("{}: expected {}, but found {}", where(key), expected,
                      excerpt(json_text(value)));
   }
-  if (!may_be_absent) throw InputError("{}: missing; expected {}", where(key), expected);
-  return nullptr;
+  if (!fallback) throw InputError("{}: missing; expected {}", where(key), expected);
+  return *fallback;
 }
 
 int64_t ModelConfig::integer(std::string_view key, std::optional<int64_t> fallback) const {
-  const Json* value = find(key, fallback.has_value(), "a whole number", is_whole);
-  return value != nullptr ? value->get<int64_t>() : fallback.value_or(0);
+  return get(key, fallback, "a whole number", is_whole);
 }
 
 double ModelConfig::number(std::string_view key, std::optional<double> fallback) const {
-  const Json* value = find(key, fallback.has_value(), "a number",
-                           [](const Json& json) { return json.is_number(); });
-  return value != nullptr ? value->get<double>() : fallback.value_or(0);
+  return get(key, fallback, "a number", [](const Json& json) { return json.is_number(); });
 }
 
 bool ModelConfig::flag(std::string_view key, std::optional<bool> fallback) const {
-  const Json* value = find(key, fallback.has_value(), "true or false",
-                           [](const Json& json) { return json.is_boolean(); });
-  return value != nullptr ? value->get<bool>() : fallback.value_or(false);
+  return get(key, fallback, "true or false", [](const Json& json) { return json.is_boolean(); });
 }
 
 std::string ModelConfig::text(std::string_view key, std::optional<std::string> fallback) const {
-  const Json* value =
-      find(key, fallback.has_value(), "a name", [](const Json& json) { return json.is_string(); });
-  return value != nullptr ? value->get<std::string>() : std::move(fallback).value_or("");
+  return get(key, std::move(fallback), "a name", [](const Json& json) { return json.is_string(); });
 }
 
 ModelConfig ModelConfig::section(std::string_view key) const {
-  const Json* value =
-      find(key, true, "an object", [](const Json& json) { return json.is_object(); });
-  return {value != nullptr ? json_text(*value) : "{}", where(key)};
+  const auto is_object = [](const Json& json) { return json.is_object(); };
+  return {json_text(get<Json>(key, Json::object(), "an object", is_object)), where(key)};
 }
 
 bool ModelConfig::empty() const { return json_->empty(); }
@@ -92,13 +85,6 @@ std::string ModelConfig::json(std::string_view key) const { return json_text(mem
 std::string ModelConfig::where(std::string_view key) const {
   const auto found = deck_places_.find(key);
   return found != deck_places_.end() ? found->second : fmt::format("{}: {}", origin_, key);
-}
-
-std::vector<std::string> ModelConfig::overridden_keys() const {
-  std::vector<std::string> keys;
-  keys.reserve(deck_places_.size());
-  for (const auto& [key, place] : deck_places_) keys.push_back(key);
-  return keys;
 }
 
 Json& ModelConfig::edit() {

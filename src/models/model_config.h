@@ -1,12 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <ranges>
 
 #include "deck/deck.h"
 #include "files/files.h"
@@ -36,7 +32,7 @@ class ModelConfig {
   // The start of an error about a key: "gpt2/config.json: n_head", or its place in the deck.
   std::string where(std::string_view key) const;
   // The keys that the deck set, for a model to refuse those it does not know.
-  std::vector<std::string> overridden_keys() const;
+  auto overridden_keys() const { return std::views::keys(deck_places_); }
 
   void set_integer(std::string_view key, int64_t value);
   void set_text(std::string_view key, std::string_view value);
@@ -48,9 +44,9 @@ class ModelConfig {
   void save(const fs::path& folder) const;
 
  private:
-  // The key's value if it is there and `is_right`; null if it is absent and need not be there.
-  const nlohmann::json* find(std::string_view key, bool may_be_absent, std::string_view expected,
-                             bool (*is_right)(const nlohmann::json&)) const;
+  template <class Type>
+  Type get(std::string_view key, std::optional<Type> fallback, std::string_view expected,
+           bool (*is_right)(const nlohmann::json&)) const;
   nlohmann::json& edit();
 
   std::shared_ptr<nlohmann::json> json_;  // copies share it until one is edited

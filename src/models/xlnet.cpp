@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "models/families.h"
 #include "models/two_stream_model.h"
 #include "nn/sublayers.h"
 

@@ -115,17 +115,13 @@ void count_what_steps_need(Plan& plan) {
   memory.activations += plan.arena_bytes - memory.communication;
   memory.reserve = reserve_bytes(request.device);
 
-  for (const Program* program : plan.programs()) {
-    for (const Node& node : program->steps) {
-      for (const kernels::Kernel& kernel : node.kernels) {
-        const int64_t workspace = request.device == DeviceKind::cpu
-                                      ? cpu_workspace_bytes(kernel, request.threads)
-                                      : gpu_workspace_bytes(kernel);
-        memory.workspace = std::max(memory.workspace, workspace);
-        if (const auto* loss = std::get_if<kernels::CrossEntropy>(&kernel)) {
-          memory.logits = std::max(memory.logits, loss->logits.bytes());
-        }
-      }
+  for (const kernels::Kernel& kernel : plan.kernels()) {
+    const int64_t workspace = request.device == DeviceKind::cpu
+                                  ? cpu_workspace_bytes(kernel, request.threads)
+                                  : gpu_workspace_bytes(kernel);
+    memory.workspace = std::max(memory.workspace, workspace);
+    if (const auto* loss = std::get_if<kernels::CrossEntropy>(&kernel)) {
+      memory.logits = std::max(memory.logits, loss->logits.bytes());
     }
   }
 }
@@ -184,9 +180,7 @@ int64_t Plan::parameter_count() const {
 
 int64_t Plan::trained_count() const {
   int64_t count = 0;
-  for (const Parameter& parameter : graph.parameters()) {
-    if (parameter.gradient) count += parameter.count();
-  }
+  for (const Parameter& one : graph.parameters()) count += one.gradient ? one.count() : 0;
   return count;
 }
 

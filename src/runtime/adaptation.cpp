@@ -1,7 +1,5 @@
 #include "runtime/adaptation.h"
 
-#include <algorithm>
-
 #include "runtime/initial_weights.h"
 
 namespace lockstep {

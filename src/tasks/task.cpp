@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/error.h"
 #include "core/random.h"
 #include "tasks/tasks.h"

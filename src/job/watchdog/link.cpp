@@ -11,7 +11,6 @@
 
 #include <array>
 #include <cstring>
-#include <utility>
 
 #include "core/error.h"
 #include "core/stopwatch.h"

@@ -1,5 +1,4 @@
 // Learning the assistant's turns of a conversation.
-#include <algorithm>
 #include <mutex>
 
 #include "chat/layout.h"

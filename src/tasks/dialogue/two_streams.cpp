@@ -1,7 +1,6 @@
 #include "tasks/dialogue/two_streams.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/error.h"
 #include "core/random.h"
