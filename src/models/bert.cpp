@@ -5,17 +5,31 @@
 
 #include <cmath>
 
-#include "models/bert_names.h"
 #include "models/encoder.h"
 #include "nn/sublayers.h"
 
 namespace lockstep {
 namespace {
 
+// What transformers calls the parts of BERT and of its relatives.
+struct BertNames {
+  std::string classes;  // how their names start
+  std::string body, head, head_dense, head_norm;
+};
+
+BertNames names_for(const std::string& model_type) {
+  if (model_type == "bert") {
+    return {"Bert", "bert.", "cls.predictions", "cls.predictions.transform.dense",
+            "cls.predictions.transform.LayerNorm"};
+  }
+  return {model_type == "roberta" ? "Roberta" : "XLMRoberta", "roberta.", "lm_head",
+          "lm_head.dense", "lm_head.layer_norm"};
+}
+
 class Bert final : public Encoder {
  public:
   explicit Bert(ConfigReader& config)
-      : names_(BertNames::of(config.model_type())),
+      : names_(names_for(config.model_type())),
         is_roberta_(config.model_type() != "bert"),
         vocabulary_(config.size("vocab_size", is_roberta_ ? 50265 : 30522)),
         positions_(config.size("max_position_embeddings", 512)),
@@ -88,10 +102,26 @@ class Bert final : public Encoder {
   }
 
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
-    return names_.names_in_files(parameter);
+    std::vector names{parameter};
+    // The first files kept TensorFlow's names for a norm's parameters.
+    if (const size_t norm = parameter.rfind("LayerNorm."); norm != std::string::npos) {
+      const char* legacy = parameter.ends_with("bias") ? "LayerNorm.beta" : "LayerNorm.gamma";
+      names.push_back(parameter.substr(0, norm) + legacy);
+    }
+    // A model that was saved without a head has no prefix.
+    for (const std::string& name : std::vector(names)) {
+      if (name.starts_with(names_.body)) names.push_back(name.substr(names_.body.size()));
+    }
+    if (parameter == names_.head + ".bias") names.push_back(names_.head + ".decoder.bias");
+    if (parameter.ends_with("word_embeddings.weight"))
+      names.push_back(names_.head + ".decoder.weight");
+    return names;
   }
   bool is_head(const std::string& name) const override { return !name.starts_with(names_.body); }
-  bool passes_over(const std::string& name) const override { return BertNames::passes_over(name); }
+  bool passes_over(const std::string& tensor) const override {
+    return tensor.starts_with("cls.") || tensor.starts_with("lm_head.") ||
+           tensor.find("pooler.") != std::string::npos || tensor.ends_with("_ids");
+  }
 
  private:
   ops::Classifier words(Graph& g) const {

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "models/encoder_decoder.h"
-#include "nn/distance_bias.h"
 #include "nn/sublayers.h"
 
 namespace lockstep {

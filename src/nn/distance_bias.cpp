@@ -1,5 +1,3 @@
-#include "nn/distance_bias.h"
-
 #include <algorithm>
 #include <cmath>
 

@@ -32,6 +32,17 @@ ops::Classifier word_table(Graph& graph, const std::string& name, int64_t words,
 // The head with the parameter NAME.bias added to its scores.
 ops::Classifier with_bias(Graph& graph, const std::string& name, ops::Classifier head);
 
+// Half of a direction's buckets take one distance each, and the others widen logarithmically.
+struct DistanceBuckets {
+  int count = 0;
+  int farthest = 0;     // greater distances share the last bucket
+  bool causal = false;  // all are for earlier keys; otherwise half are for later ones
+};
+
+// A learned bias of attention's scores for each head and bucket, from the table NAME.weight.
+Value distance_bias(Graph& graph, const std::string& name, const DistanceBuckets& buckets,
+                    int64_t heads, float deviation);
+
 Value layer_norm(Graph& graph, const std::string& name, Value x, float epsilon);
 // The end of a post-norm sublayer: layer_norm(residual + dropout(branch)).
 Value add_and_norm(Graph& graph, const std::string& name, Value residual, Value branch,

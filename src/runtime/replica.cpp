@@ -9,8 +9,8 @@
 #include "core/log.h"
 #include "core/progress.h"
 #include "job/providers.h"
-#include "runtime/debugging.h"
 #include "runtime/planning.h"
+#include "runtime/staging.h"
 
 namespace lockstep {
 namespace {
@@ -67,6 +67,16 @@ Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mo
   if (plan.request.lora) log::info("{} of them train", plan.trained_count());
   if (deck.parallel.reproducible) advise_on_reproducing(deck, plan);
   return plan;
+}
+
+// For memory.reuse=false: a read after the last planned one then shows.
+void poison_dead_buffers(const Executor::Run& run, int step) {
+  static const std::vector<int32_t> ones(staging_values, -1);  // NaN in every floating-point type
+  for (const ArenaBuffer& buffer : run.program().buffers) {
+    if (buffer.last_step != step) continue;
+    in_parts({run.locate(buffer.value).data, DType::i32, 1, buffer.bytes / size_of(DType::i32)},
+             [&](const Tensor& part, int64_t) { run.device().upload(ones.data(), part); });
+  }
 }
 
 }  // namespace

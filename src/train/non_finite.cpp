@@ -2,9 +2,22 @@
 
 #include <algorithm>
 
-#include "runtime/debugging.h"
+#include "runtime/staging.h"
 
 namespace lockstep {
+namespace {
+
+Value non_finite_result(const Executor::Run& run, int step) {
+  for (const Value result : run.program().steps[step].results) {
+    bool finite = true;
+    download_parts(run.device(), run.locate(result),
+                   [&](auto part) { finite &= all_finite(part); });
+    if (!finite) return result;
+  }
+  return {};
+}
+
+}  // namespace
 
 std::string explain_non_finite(Replica& replica, const Program& program, const Batch& batch,
                                const StepInfo& step_info) {
