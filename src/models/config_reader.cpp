@@ -1,5 +1,8 @@
 #include "models/config_reader.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <cmath>
 
 namespace lockstep {
@@ -72,7 +75,10 @@ bool ConfigReader::flag(const std::string& key, bool fallback) {
 
 std::string ConfigReader::choice(const std::string& key, const std::vector<std::string>& choices) {
   std::string name = config_.text(key, choices.front());
-  require_among(key, name, choices);
+  if (std::ranges::count(choices, name) == 0) {
+    throw InputError("{}: {} is not implemented; these are: {}", where(key), name,
+                     fmt::join(choices, ", "));
+  }
   use(key, '"' + name + '"');
   return name;
 }
@@ -95,9 +101,9 @@ kernels::Nonlinearity ConfigReader::nonlinearity(const std::string& key,
       {"relu", relu},          {"silu", silu},
       {"swish", silu}};
   const std::string name = config_.text(key, fallback);
-  require_among(key, name, std::views::keys(functions));
+  const kernels::Nonlinearity function = pick(key, name, functions);
   use(key, '"' + name + '"');
-  return functions.at(name);
+  return function;
 }
 
 int64_t ConfigReader::head_size(const std::string& key, int64_t heads, int64_t width) const {
@@ -143,9 +149,9 @@ void ConfigReader::refuse(const std::string& key) {
 }
 
 void ConfigReader::finish(const std::string& architecture) {
-  for (const std::string& key : config_.overridden_keys()) {
+  for (const auto& [key, place] : config_.deck_places()) {
     if (!known_.contains(key)) {
-      throw InputError("{}: {} has no such option, or Lockstep does not implement it", where(key),
+      throw InputError("{}: {} has no such option, or Lockstep does not implement it", place,
                        model_type());
     }
   }

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <fmt/ranges.h>
-
-#include <algorithm>
-#include <ranges>
 #include <set>
 
 #include "core/error.h"
@@ -48,10 +44,13 @@ class ConfigReader {
 
   // An option of which one value is implemented, given as JSON. A list of that value passes too.
   void require(const std::string& key, const std::string& json);
-  void require_among(const std::string& key, const std::string& name, const auto& names) const {
-    if (std::ranges::count(names, name) > 0) return;
-    throw InputError("{}: {} is not implemented; these are: {}", where(key), name,
-                     fmt::join(names, ", "));
+  template <class Choice>
+  Choice pick(const std::string& key, const std::string& name,
+              const std::map<std::string, Choice>& choices) const {
+    if (choices.contains(name)) return choices.at(name);
+    std::string names;
+    for (const auto& entry : choices) names += (names.empty() ? "" : ", ") + entry.first;
+    throw InputError("{}: {} is not implemented; these are: {}", where(key), name, names);
   }
   // An option that must be left off.
   void refuse(const std::string& key);

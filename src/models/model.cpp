@@ -11,8 +11,7 @@ std::unique_ptr<Model> make_model(ConfigReader& config) {
       {"qwen2", make_llama}, {"qwen3", make_llama},      {"roberta", make_bert},
       {"t5", make_t5},       {"xlm-roberta", make_bert}, {"xlnet", make_xlnet},
   };
-  config.require_among("model_type", config.model_type(), std::views::keys(families));
-  return families.at(config.model_type())(config);
+  return config.pick("model_type", config.model_type(), families)(config);
 }
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <ranges>
 
 #include "deck/deck.h"
 #include "files/files.h"
@@ -31,8 +30,8 @@ class ModelConfig {
   std::string json(std::string_view key) const;
   // The start of an error about a key: "gpt2/config.json: n_head", or its place in the deck.
   std::string where(std::string_view key) const;
-  // The keys that the deck set, for a model to refuse those it does not know.
-  auto overridden_keys() const { return std::views::keys(deck_places_); }
+  // The keys that the deck set, with their places, for a model to refuse those it does not know.
+  const auto& deck_places() const { return deck_places_; }
 
   void set_integer(std::string_view key, int64_t value);
   void set_text(std::string_view key, std::string_view value);

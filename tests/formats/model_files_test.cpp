@@ -100,8 +100,7 @@ TEST_F(Config, MergesTheDeckAndNamesWhereAKeyCameFrom) {
   EXPECT_EQ(config.integer("n_layer"), 2);
   EXPECT_EQ(config.integer("n_inner", 7), 7);
   EXPECT_EQ(config.number("eps"), 1e-5);
-  const auto overridden = config.overridden_keys();
-  EXPECT_THAT(std::vector(overridden.begin(), overridden.end()), ElementsAre("n_layer", "tied"));
+  EXPECT_THAT(config.deck_places(), ElementsAre(::testing::Key("n_layer"), ::testing::Key("tied")));
   EXPECT_THAT(error_of([&] { config.integer("n_head", 1); }),
               HasSubstr("config.json: n_head: expected a whole number"));
   EXPECT_EQ(error_of([&] { config.flag("tied"); }),

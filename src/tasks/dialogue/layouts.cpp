@@ -1,6 +1,7 @@
 #include "tasks/dialogue/layouts.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 namespace {
