@@ -1,6 +1,7 @@
 """Drivers, cards and versions of NCCL: each works, or gets one message that says what to do."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -40,6 +41,30 @@ def test_the_real_runtime_tells_an_old_driver_from_none(lockstep, simulator, tmp
     env = {"LD_LIBRARY_PATH": str(tmp_path)}
     assert "update the driver" in refusal(lockstep, "device=auto", env=env)
     lockstep.train("device=cpu", *ONE_STEP, env=env)
+
+
+@pytest.mark.parametrize(("vendor", "code"), [("0x10de", 2), ("0x8086", 0)])
+def test_a_card_without_its_kernel_module_is_not_taken_for_none(simulator, tmp_path, vendor, code):
+    card = tmp_path / "bus/pci/devices/0000:01:00.0"
+    card.mkdir(parents=True)
+    (card / "vendor").write_text(f"{vendor}\n")
+    (card / "class").write_text("0x030200\n")
+    mount = 'mount --bind "$0" /sys/bus && exec "$@"'
+    with_card = ["unshare", "--mount", "sh", "-c", mount, tmp_path / "bus"]
+    if os.path.exists("/proc/driver/nvidia") or subprocess.run([*with_card, "true"]).returncode:
+        pytest.skip("it needs a mount namespace, on a machine without NVIDIA's module")
+    no_device = ["env", "-u", "CUDA_VISIBLE_DEVICES", "LOCKSTEP_SIM_DRIVER_ERROR=100"]
+    train = [
+        simulator.path,
+        "train",
+        *tiny_deck(),
+        "device=auto",
+        *ONE_STEP,
+        f"output={tmp_path}/run",
+    ]
+    done = subprocess.run([*with_card, *no_device, *train], capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    assert ("modprobe nvidia" if code else "using the CPU") in done.stderr
 
 
 def test_no_visible_gpu_means_the_cpu_unless_slurm_gave_one(simulator):

@@ -4,6 +4,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
 #include "kernels/cuda/runtime/gpu.h"
 
 namespace lockstep {
@@ -60,6 +64,20 @@ std::string explain(cudaError_t status) {
                      remedy_for(status));
 }
 
+// CUDA then says that there is no device, as it does when the user hides them.
+bool lacks_kernel_module() {
+  if (std::getenv("CUDA_VISIBLE_DEVICES") != nullptr) return false;
+  if (access("/proc/driver/nvidia", F_OK) == 0) return false;
+  std::error_code no_bus;
+  for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", no_bus)) {
+    std::string vendor, kind;
+    std::ifstream(device.path() / "vendor") >> vendor;
+    std::ifstream(device.path() / "class") >> kind;
+    if (vendor == "0x10de" && kind.starts_with("0x03")) return true;  // a display controller
+  }
+  return false;
+}
+
 }  // namespace
 
 Card open_card(int index) {
@@ -101,6 +119,11 @@ VisibleGpus visible_gpus() {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {.count = count};
   cudaGetLastError();
+  if (status == cudaErrorNoDevice && cuda::lacks_kernel_module()) {
+    return {.why_none =
+                "the driver's kernel module is not loaded. Run modprobe nvidia, or reinstall it",
+            .is_broken = true};
+  }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
     return {.why_none = cudaGetErrorString(cudaErrorNoDevice)};
   }
