@@ -86,7 +86,9 @@ Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t suppl
 
   const Speeds speeds = assumed_speeds(request.device, request.threads);
   double best_seconds = INFINITY;  // until one fits; till then `best` is the smallest
-  const auto consider = [&](Plan plan, double seconds) {
+  const auto consider = [&](Plan&& plan) {
+    const bool fits = plan.memory.peak() <= supply;
+    const double seconds = fits ? estimate_step(plan, speeds).seconds() : INFINITY;
     if (std::pair(seconds, plan.memory.peak()) < std::pair(best_seconds, best.memory.peak())) {
       best = std::move(plan);
       best_seconds = seconds;
@@ -101,12 +103,15 @@ Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t suppl
       std::optional<Plan> largest;  // that fits. The estimate cannot tell that smaller is slower
       const auto fits = [&](int64_t i) {
         Plan plan(request, {sizes[i], zeros[stage], recompute});
-        const bool does = plan.memory.peak() <= supply;
-        does ? void(largest = std::move(plan)) : consider(std::move(plan), INFINITY);
-        return does;
+        if (plan.memory.peak() > supply) {
+          consider(std::move(plan));
+          return false;
+        }
+        largest = std::move(plan);
+        return true;
       };
       too_large[stage] = count = first_that(0, count - 1, fits).value_or(count);
-      if (largest) consider(*largest, estimate_step(*largest, speeds).seconds());
+      if (largest) consider(std::move(*largest));
     }
   }
   return best;
