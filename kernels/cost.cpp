@@ -102,8 +102,11 @@ struct Measure {
   Cost operator()(const SplitCrossEntropy& k) const {
     return {"split cross-entropy", 0, k.own.grad_scale ? written(k.own.logits, true) : 0};
   }
-  Cost operator()(const BinaryCrossEntropy& k) const {
-    return {"binary cross-entropy", 0, written(k.logits, k.grad_scale.cols > 0)};
+  Cost operator()(const PointwiseLoss& k) const {
+    return {"pointwise loss", 0, written(k.logits, k.grad_scale.cols > 0)};
+  }
+  Cost operator()(const PairwiseLoss& k) const {
+    return {"pairwise loss", 0, bytes_of(k.token_losses, k.grads)};
   }
   Cost operator()(const ChooseTokens& k) const { return {"choose tokens", 0, bytes_of(k.logits)}; }
   Cost operator()(const Sum& k) const { return {"sum", 0, bytes_of(k.x)}; }

@@ -146,7 +146,7 @@ struct NormBackward {
   Gradient grad_x_bias;  // of a bias in x: the sum of the rows of x's gradient
 };
 
-enum class Nonlinearity { gelu_tanh, gelu_erf, relu, silu };
+enum class Nonlinearity { gelu_tanh, gelu_erf, relu, silu, sigmoid, tanh };
 
 // out = dropout(f(x)). If x is twice as wide as out, it is gated: dropout(f(left) * right).
 struct Activation {
@@ -319,12 +319,35 @@ struct SplitCrossEntropy {
   Tensor summaries;  // of all ranks in the classes' order, one below the other
 };
 
-// losses = the cross-entropy of sigmoid(logit) against the label.
-struct BinaryCrossEntropy {
-  Tensor logits;      // [rows, padded]: the first column counts
-  Tensor labels;      // int32 [rows, 1]: 0, 1 or padding_label
+// losses = the mean over a row's classes of a loss for each logit by itself: the cross-entropy of
+// sigmoid(logit) against its target, or their squared difference.
+struct PointwiseLoss {
+  enum class Kind { binary_cross_entropy, squared_error };
+
+  Tensor logits;      // [rows, padded classes]
+  Tensor labels;      // int32 [rows, 1]: 0, 1 or padding_label. Without `targets`, the target
   Tensor losses;      // fp32 [rows, 1]
   Tensor grad_scale;  // as in CrossEntropy, but only [1, 1]
+  Tensor targets;     // optional, fp32 [rows, classes]
+  Kind kind = Kind::binary_cross_entropy;
+
+  constexpr int64_t classes() const { return targets.cols > 0 ? targets.cols : 1; }
+};
+
+// DPO's loss for pairs of sequences, the preferred one first. With d = log p(first) - log
+// p(second), margin = beta * (d - baseline), and the loss is -log sigmoid(margin).
+struct PairwiseLoss {
+  enum Column { difference, margin, columns };
+
+  Tensor token_losses;  // fp32 [tokens, 1]: each one's -log p
+  Tensor offsets;       // int32 [any, 1]: where each sequence's tokens start, and the last's end
+  Tensor labels;        // int32 [pairs, 1]: a pair with padding_label has no sequences
+  Tensor baselines;     // fp32 [pairs, 1]
+  float beta = 0;
+  Tensor losses;      // fp32 [pairs, 1]
+  Tensor results;     // optional, fp32 [pairs, columns]
+  Tensor grad_scale;  // optional, fp32 [1, 1]
+  Tensor grads;       // with grad_scale: like token_losses. Rows in no sequence are left alone
 };
 
 // How a token is drawn. The default takes the likeliest.
@@ -350,6 +373,9 @@ struct ChooseTokens {
   Sampling sampling;
   Tensor draws;   // fp32 [rows, 1], in [0, 1]
   Tensor tokens;  // int32 [rows, 1]
+  // Optional, for a beam search: fp32 [rows, at most classes], and `tokens` is as wide. The logits
+  // become log-probabilities before they are adjusted, and each row gets its first so many tokens.
+  Tensor scores;
 };
 
 // total += the sum of scale * x, or of its squares.
@@ -440,11 +466,11 @@ struct MuonStep {
   double weight_decay = 0;
 };
 
-using Kernel =
-    std::variant<Zero, Copy, Matmul, ColumnSum, Embedding, EmbeddingBackward, Dropout, Norm,
-                 NormBackward, Activation, ActivationBackward, Sinusoids, Rotary, RotaryBackward,
-                 Attention, AttentionBackward, AddBias, RelativeBias, RelativeBiasBackward,
-                 CrossEntropy, SummariseLogits, SplitCrossEntropy, BinaryCrossEntropy, ChooseTokens,
-                 Sum, Accumulate, ExactSquares, AdamW, MuonMomentum, Normalize, MuonStep>;
+using Kernel = std::variant<Zero, Copy, Matmul, ColumnSum, Embedding, EmbeddingBackward, Dropout,
+                            Norm, NormBackward, Activation, ActivationBackward, Sinusoids, Rotary,
+                            RotaryBackward, Attention, AttentionBackward, AddBias, RelativeBias,
+                            RelativeBiasBackward, CrossEntropy, SummariseLogits, SplitCrossEntropy,
+                            PointwiseLoss, PairwiseLoss, ChooseTokens, Sum, Accumulate,
+                            ExactSquares, AdamW, MuonMomentum, Normalize, MuonStep>;
 
 }  // namespace lockstep::kernels

@@ -82,8 +82,8 @@ void add_encoder_kernels(const Sizes& s, const std::function<void(const char*, c
     return Activation{Nonlinearity::gelu_erf, activations(o, s, 4), activations(o, s, 4)};
   });
   add("binary_cross_entropy", [=](Operands& o) {
-    return BinaryCrossEntropy{o.random(s.dtype, s.tokens(), 128), positions(o, s, 2),
-                              o.zeros(DType::f32, s.tokens(), 1), o.random(DType::f32, 1, 1)};
+    return PointwiseLoss{o.random(s.dtype, s.tokens(), 128), positions(o, s, 2),
+                         o.zeros(DType::f32, s.tokens(), 1), o.random(DType::f32, 1, 1)};
   });
   add("add_bias", [=](Operands& o) {
     return AddBias{activations(o, s), o.random(s.dtype, 1, s.width), activations(o, s)};

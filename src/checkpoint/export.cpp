@@ -38,12 +38,10 @@ using NamedEntries = std::vector<std::pair<std::string, const Manifest::Entry*>>
 
 WordTables word_tables_of(const Checkpoint& checkpoint) {
   ModelConfig config = ModelConfig::load(checkpoint.folder());
-  const bool scores =
-      config.json("architectures").find("ForTokenClassification") != std::string::npos;
   const auto lacks = [&](const std::string& name) {
     return checkpoint.manifest().find(name) == nullptr;
   };
-  ConfigReader reader(config, {}, scores ? HeadKind::scores : HeadKind::words,
+  ConfigReader reader(config, {}, head_of_class(config),
                       {.keeps_first_edition = true, .lacks = lacks});
   return make_model(reader)->word_tables();
 }
@@ -99,6 +97,8 @@ Json task_type(const ModelConfig& config) {
   const std::string name = config.json("architectures");
   const auto has = [&](const char* words) { return name.find(words) != std::string::npos; };
   if (has("ForCausalLM") || has("GPT2LMHeadModel")) return "CAUSAL_LM";
+  if (has("ForSequenceClassification")) return "SEQ_CLS";
+  if (has("ForTokenClassification") && config.value("id2label").size() > 1) return "TOKEN_CLS";
   return has("ForConditionalGeneration") ? Json("SEQ_2_SEQ_LM") : Json();
 }
 
@@ -150,11 +150,11 @@ NamedEntries parameters_of(const Manifest& manifest, bool factors) {
 }
 
 void write_tensors(Checkpoint& checkpoint, const fs::path& file, const std::string& prefix,
-                   const NamedEntries& entries) {
+                   const NamedEntries& entries, DType dtype = DType::f32) {
   std::vector<SafetensorsWriter::Declaration> tensors;
   tensors.reserve(entries.size());
   for (const auto& [name, entry] : entries) tensors.push_back({prefix + name, entry->shape});
-  SafetensorsWriter writer(file, tensors);
+  SafetensorsWriter writer(file, tensors, dtype);
   for (const auto& [name, entry] : entries) append_merged(checkpoint, *entry, writer);
   writer.commit();
 }
@@ -171,28 +171,59 @@ void write_adapter(Checkpoint& checkpoint, const fs::path& to) {
   write_tensors(checkpoint, to / "adapter_model.safetensors", "base_model.model.", entries);
 }
 
+void write_model(Checkpoint& checkpoint, const fs::path& to, DType dtype) {
+  copy_description(checkpoint, to);
+  write_tensors(checkpoint, to / weights_file, "", parameters_of(checkpoint.manifest(), false),
+                dtype);
+  if (dtype == DType::f32) return;
+  ModelConfig config = ModelConfig::load(to);
+  config.set_text("dtype", dtype == DType::f16 ? "float16" : "bfloat16");
+  config.save(to);
+}
+
+// Where the two folders go. Either may be empty.
+struct ExportPaths {
+  fs::path model;
+  fs::path adapter;
+
+  ExportPaths(const Checkpoint& checkpoint, const Deck::Export& options, fs::path to,
+              const fs::path& beside)
+      : model(std::move(to)), adapter(checkpoint.manifest().lora ? beside : "") {
+    if (options.merge) return;
+    if (adapter.empty()) adapter = model;
+    model.clear();
+  }
+};
+
 }  // namespace
 
-bool export_model(Checkpoint& checkpoint, const fs::path& to, const fs::path& adapter,
-                  const std::function<void()>& before_commit) {
-  const Manifest& manifest = checkpoint.manifest();
-  const auto write_model = [&](const fs::path& folder) {
-    copy_description(checkpoint, folder);
-    write_tensors(checkpoint, folder / weights_file, "", parameters_of(manifest, false));
+bool export_model(Checkpoint& checkpoint, const Deck::Export& options, const fs::path& to,
+                  const fs::path& adapter, const std::function<void()>& before_commit) {
+  const ExportPaths paths(checkpoint, options, to, adapter);
+  const auto adapter_into = [&](const fs::path& folder) {
+    write_adapter(checkpoint, folder);
     if (before_commit) before_commit();
-    if (!manifest.lora || !adapter.empty()) return;
+  };
+  const auto model_into = [&](const fs::path& folder) {
+    write_model(checkpoint, folder, float_type_named(options.dtype).value());
+    if (before_commit) before_commit();
+    if (!checkpoint.manifest().lora || !adapter.empty()) return;
     make_folder(folder / "adapter");
     write_adapter(checkpoint, folder / "adapter");
-    write_training_file(checkpoint, folder / "adapter");
+    write_training_file(checkpoint, folder / "adapter", "fp32");
   };
   std::vector<ExportFolder> folders;
   // The model comes last, since scripts take it for the sign that a run has ended.
-  if (manifest.lora && !adapter.empty()) {
-    folders.push_back(
-        {adapter, [&](const fs::path& folder) { write_adapter(checkpoint, folder); }});
-  }
-  folders.push_back({to, write_model});
+  if (!paths.adapter.empty()) folders.push_back({paths.adapter, "fp32", adapter_into});
+  if (!paths.model.empty()) folders.push_back({paths.model, options.dtype, model_into});
   return replace_exports(checkpoint, folders);
+}
+
+bool is_exported(const Checkpoint& checkpoint, const Deck::Export& options, const fs::path& to,
+                 const fs::path& adapter) {
+  const ExportPaths paths(checkpoint, options, to, adapter);
+  return (paths.model.empty() || is_export_of(checkpoint, paths.model, options.dtype)) &&
+         (paths.adapter.empty() || is_export_of(checkpoint, paths.adapter));
 }
 
 void copy_description(const Checkpoint& checkpoint, const fs::path& to) {

@@ -113,7 +113,7 @@ void fill_asides(const Checkpoint& checkpoint, const std::vector<ExportFolder>& 
       }
       const fs::path aside = begin_folder(folder.path);
       folder.write(aside);
-      write_training_file(checkpoint, aside);
+      write_training_file(checkpoint, aside, folder.dtype);
     }
     for (const ExportFolder& folder : folders) UserFiles(checkpoint, folder.path).carry_over();
   } catch (const std::exception&) {
@@ -125,8 +125,9 @@ void fill_asides(const Checkpoint& checkpoint, const std::vector<ExportFolder>& 
 }  // namespace
 
 bool replace_exports(const Checkpoint& checkpoint, std::vector<ExportFolder> folders) {
-  std::erase_if(folders,
-                [&](const ExportFolder& folder) { return is_export_of(checkpoint, folder.path); });
+  std::erase_if(folders, [&](const ExportFolder& folder) {
+    return is_export_of(checkpoint, folder.path, folder.dtype);
+  });
   for (ExportFolder& folder : folders) {
     if (fs::is_symlink(folder.path)) folder.path = fs::weakly_canonical(folder.path);
   }
@@ -142,20 +143,23 @@ bool replace_exports(const Checkpoint& checkpoint, std::vector<ExportFolder> fol
   return !folders.empty();
 }
 
-void write_training_file(const Checkpoint& checkpoint, const fs::path& folder) {
+void write_training_file(const Checkpoint& checkpoint, const fs::path& folder,
+                         const std::string& dtype) {
   Json files = Json::object();
   for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
     if (is_file(file)) files[file.lexically_relative(folder).string()] = fingerprint_of(file);
   }
   const Json record{{"step", checkpoint.manifest().state.step},
                     {"checkpoint", identity_of(checkpoint)},
+                    {"dtype", dtype},
                     {"files", files}};
   write_file(folder / training_file, json_text(record, 2) + '\n');
 }
 
-bool is_export_of(const Checkpoint& checkpoint, const fs::path& folder) {
+bool is_export_of(const Checkpoint& checkpoint, const fs::path& folder, const std::string& dtype) {
   const Json record = training_record_in(folder);
   if (member(record, "checkpoint") != identity_of(checkpoint)) return false;
+  if (record.value("dtype", Json("fp32")) != dtype) return false;
   for (const auto& file : record["files"].items()) {
     if (!is_file(folder / file.key())) return false;
   }

@@ -12,6 +12,7 @@ inline constexpr const char* training_file = "training.json";
 
 struct ExportFolder {
   fs::path path;
+  std::string dtype;
   std::function<void(const fs::path& empty_folder)> write;
 };
 
@@ -19,10 +20,12 @@ struct ExportFolder {
 // moment, those that exist are whole and of one step. Returns whether it wrote any.
 bool replace_exports(const Checkpoint& checkpoint, std::vector<ExportFolder> folders);
 // Lists all that is in `folder` as ours.
-void write_training_file(const Checkpoint& checkpoint, const fs::path& folder);
+void write_training_file(const Checkpoint& checkpoint, const fs::path& folder,
+                         const std::string& dtype);
 
-// Whether it was made from these very weights, and still has all its files.
-bool is_export_of(const Checkpoint& checkpoint, const fs::path& folder);
+// Whether it was made from these very weights, in that type, and still has all its files.
+bool is_export_of(const Checkpoint& checkpoint, const fs::path& folder,
+                  const std::string& dtype = "fp32");
 // The first release's exports do not say.
 std::optional<int64_t> exported_step(const fs::path& folder);
 

@@ -64,7 +64,8 @@ struct PlanOptions {
   EstimateOptions estimate;
 };
 void plan(const Deck& deck, const PlanOptions& options);
-void export_checkpoint(const std::string& checkpoint, const std::string& out);
+void export_checkpoint(const std::string& checkpoint, const std::string& out,
+                       const std::vector<std::string>& overrides);
 // It waits for its input, so it could not run under a job's watchdog.
 void tokenize(const std::string& model);
 // `file` is empty for TASK.yaml, or "-" for standard output.

@@ -4,11 +4,33 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
+#include "tasks/tasks.h"
 #include "train/checkpointer.h"
 
 namespace lockstep::cli {
+namespace {
 
-void export_checkpoint(const std::string& checkpoint, const std::string& out) {
+// Those of the run's deck, which the first release did not record, with the command line's on top.
+Deck::Export export_options(const Checkpoint& checkpoint,
+                            const std::vector<std::string>& overrides) {
+  const Manifest& manifest = checkpoint.manifest();
+  const Deck deck =
+      parse_deck(manifest.deck.empty() ? fmt::format("task: {}", task_names()[0]) : manifest.deck,
+                 checkpoint.folder() / manifest_file, task_sections(), overrides);
+  for (const auto& [key, origin] : deck.origins) {
+    if (!deck.is_overridden(key) || section_of(key) == "export") continue;
+    throw InputError("{}: export takes only export.dtype and export.merge", deck.where(key));
+  }
+  if (!deck.exports.merge && !manifest.lora) {
+    throw InputError("{}: the checkpoint has no adapter", deck.where("export.merge"));
+  }
+  return deck.exports;
+}
+
+}  // namespace
+
+void export_checkpoint(const std::string& checkpoint, const std::string& out,
+                       const std::vector<std::string>& overrides) {
   fs::path folder = fs::weakly_canonical(fs::absolute(out));
   if (!folder.has_filename()) folder = folder.parent_path();  // "new/"
   // The export takes the folder's place, so nothing may be in it, nor the user's shell.
@@ -22,7 +44,7 @@ void export_checkpoint(const std::string& checkpoint, const std::string& out) {
       std::async(std::launch::async, [&] { source.verify(); }).share();
   try {
     make_folder(folder.parent_path());
-    export_model(source, folder, {}, [&] { verified.get(); });
+    export_model(source, export_options(source, overrides), folder, {}, [&] { verified.get(); });
   } catch (const std::exception&) {
     verified.get();  // damage explains whatever else has gone wrong
     throw;

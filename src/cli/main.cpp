@@ -303,10 +303,12 @@ int run(int argc, char** argv) {
 
   CLI::App* exporter = add_command("export", "Write a checkpoint as a Hugging Face folder",
                                    "lockstep export runs/gpt2/checkpoints/step-00000500 my-model",
-                                   alone([&] { export_checkpoint(from, to); }));
+                                   alone([&] { export_checkpoint(from, to, deck.overrides); }));
   exporter->add_option("checkpoint", from, "A checkpoint, or a run folder for its newest")
       ->required();
   exporter->add_option("out", to, "A new folder")->required();
+  exporter->add_option("overrides", deck.overrides,
+                       "Keys of the section export, each as a.b=value");
 
   std::vector<std::string> runs;
   add_command("report", "Plot runs on one page, report.html in the first one's folder",

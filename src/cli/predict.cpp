@@ -136,7 +136,8 @@ ExitCode predict(World& world, const Deck& given, const std::string& argument,
   TrainedModel chosen = TrainedModel::choose(world, given, argument, "predict");
   Deck& deck = chosen.deck;
   world.together([&] { check_deck(deck, DeckUse::predicting); });
-  const ModelSource model = ModelSource::find(world, deck, ModelParts::weights);
+  const ModelSource model =
+      ModelSource::find(world, deck, ModelParts::weights, ModelSource::Labels::of_model);
   std::vector<Prompt> prompts;
   world.together([&] {
     require_trained_model(deck, model, "predict");

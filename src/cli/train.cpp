@@ -4,13 +4,16 @@
 #include "files/fence.h"
 #include "job/launch_mark.h"
 #include "job/run_folder.h"
+#include "job/signals.h"
 #include "optim/schedule.h"
 #include "runtime/adaptation.h"
 #include "runtime/initial_weights.h"
 #include "runtime/planning.h"
 #include "tasks/deck_checks.h"
+#include "train/baselines.h"
 #include "train/disk.h"
 #include "train/evaluation.h"
+#include "train/loader.h"
 #include "train/loop.h"
 #include "train/resume.h"
 #include "train/run_record.h"
@@ -117,7 +120,7 @@ ExitCode train(World& world, const Deck& given) {
   // Nothing in the folder has changed up to here.
   lock.begin_changes();
   world.on_first_rank([&] { model.hold_description(output); });
-  const Dataset train_data = train_corpus.open(output, "train");
+  Dataset train_data = train_corpus.open(output, "train");
   const int64_t total_steps = steps_in_run(deck, train_data.size());
   checkpointer.tidy();
   if (!has_work_left(world, deck, start, total_steps)) return leave(ExitCode::done);
@@ -138,9 +141,22 @@ ExitCode train(World& world, const Deck& given) {
   log::copy_to(output / "lockstep.log", fence::is_lost);
 
   replica.allocate();
+  const auto starting_weights = [&] {
+    return weights ? weights : initial_weights(replica, model, deck.train.seed);
+  };
+  Baselines baselines(replica, starting_weights, output / "baselines", definition, wants_stop);
+  if (model.task->needs_baselines()) {
+    stop::listen();
+    const int64_t first_step = std::max<int64_t>(start.state().step, 1);  // an audit may repeat it
+    if (!baselines.fill(train_data, sampler_for(deck, train_data), first_step, total_steps) ||
+        (valid_data && !baselines.fill(*valid_data))) {
+      log::info("stopped on request while scoring; run the same command to go on");
+      return leave(ExitCode::stopped);
+    }
+  }
   if (start.checkpoint) {
     checkpointer.restore(*start.checkpoint, replica);
-  } else {
+  } else if (!baselines.has_loaded_weights()) {
     load_weights(replica, weights);
   }
   Run run{.deck = deck,

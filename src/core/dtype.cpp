@@ -20,6 +20,13 @@ std::string_view name_of(DType dtype) {
 }
 
 // These four have no branch, so that the loops below become vector code.
+std::optional<DType> float_type_named(std::string_view name) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return {};
+}
+
 uint16_t to_f16(float value) {
   const uint32_t bits = std::bit_cast<uint32_t>(value), size = bits & 0x7fffffff;
   const uint32_t rebiased = size - ((127 - 15) << 23);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,6 +16,7 @@ constexpr int64_t size_of(DType dtype) {
 
 // As decks spell it: fp32, fp16, bf16.
 std::string_view name_of(DType dtype);
+std::optional<DType> float_type_named(std::string_view name);
 
 // Portable conversions for files, tests and odd corners; kernels have their own.
 // They round to nearest even, overflow to infinity and keep NaN.

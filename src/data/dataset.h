@@ -32,6 +32,7 @@ struct RowLimits {
 
   bool cuts_documents = false;  // a row over max_length is running text, which may be cut anywhere
   bool packs = false;           // an example is several documents, as its rows
+  bool pairs_rows = false;      // an example is two rows
   bool first_edition = false;   // it read only the datasets that it wrote itself
   std::map<std::string, std::string> renamed;  // data.columns
 
@@ -75,6 +76,8 @@ class Dataset {
   // Refuses a shard that was read since the last call, if it no longer holds the rows that were
   // checked.
   void require_unchanged() const;
+
+  std::vector<float> baselines;  // if its task needs them, what the starting model gave each
 
  private:
   class OpenShards;

@@ -248,6 +248,13 @@ bool Deck::is_overridden(std::string_view key) const {
   return found != origins.end() && found->second == command_line;
 }
 
+bool Deck::states(std::string_view key) const {
+  if (!is_saved || is_overridden(key)) return origins.contains(key);
+  const std::vector<Setting> settings = settings_of(*this);
+  const Setting& setting = *std::ranges::find(settings, key, &Setting::key);
+  return setting.value != setting.fallback;
+}
+
 std::string Deck::revision_of(const std::string& name) const {
   if (const auto found = commits.find(name); found != commits.end()) return found->second;
   return name == model.from ? model.revision : "main";

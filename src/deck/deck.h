@@ -35,6 +35,7 @@ struct Deck {
     std::string tokenizer;
     std::vector<std::string> add_tokens;
     std::optional<double> dropout;
+    std::vector<std::string> freeze;
   } model;
   struct {
     std::vector<std::string> train;
@@ -133,8 +134,14 @@ struct Deck {
     int64_t top_k{};
     double top_p{};
     std::string sample;  // auto, true or false
+    std::optional<int64_t> beams;
+    std::optional<double> length_penalty;
     bool generation_config{};
   } predict;
+  struct Export {
+    std::string dtype = "fp32";
+    bool merge = true;
+  } exports;
   std::string output;
 
   // A run keeps the rows and the update rule that it began with, even where later runs get better
@@ -153,6 +160,8 @@ struct Deck {
   // or, for a default, "deck.yaml: batch.size". Keys inside model.config have origins too.
   std::string where(std::string_view key) const;
   bool is_overridden(std::string_view key) const;
+  // Whether the user has set it. In a saved deck, only a value that is not the default says so.
+  bool states(std::string_view key) const;
 
   // What to fetch of a name on the hub.
   std::string revision_of(const std::string& name) const;

@@ -26,6 +26,8 @@ std::vector<DeckKey> deck_keys(Deck& deck) {
        "Words or special tokens to add to the tokenizer; the embedding grows to hold them"},
       {"model.dropout", &deck.model.dropout, share_below_one, "null",
        "Overrides every dropout rate"},
+      {"model.freeze", &deck.model.freeze, verbatim, "null",
+       "Patterns of the names of parameters that do not train, such as `embeddings`"},
 
       {"data.train", &deck.data.train, any, "null", "Files, folders or globs: raw files or shards"},
       {"data.valid", &deck.data.valid, any, "null", "The same, for evaluation"},
@@ -173,8 +175,17 @@ std::vector<DeckKey> deck_keys(Deck& deck) {
        "Draw among this many likeliest tokens; 0 is all"},
       {"predict.top_p", &deck.predict.top_p, share_above_zero, "1",
        "Draw among the fewest tokens that hold this much probability"},
+      {"predict.beams", &deck.predict.beams, between(1, 256), "auto",
+       "For an encoder with a decoder: the beams of a search; `auto` is the model's `num_beams`"},
+      {"predict.length_penalty", &deck.predict.length_penalty, between(-10, 10), "auto",
+       "A finished beam's score is divided by this power of its length; `auto` is the model's"},
       {"predict.generation_config", &deck.predict.generation_config, any, "true",
        "Follow the model's own end tokens, penalties and banned tokens"},
+
+      {"export.dtype", &deck.exports.dtype, one_of("fp32, bf16, fp16"), "fp32",
+       "Of the exported model's weights"},
+      {"export.merge", &deck.exports.merge, any, "true",
+       "With LoRA, `false` writes only the adapter"},
 
       {"output", &deck.output, any, "null",
        "The run folder; by default `runs/` and the deck's name"},

@@ -118,8 +118,9 @@ StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file) {
   return entries;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors)
-    : path_(path), file_(path) {
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors,
+                                     DType dtype)
+    : path_(path), dtype_(dtype), file_(path) {
   Json json;
   json["__metadata__"]["format"] = "pt";  // transformers insists on it
   for (const auto& [name, shape] : tensors) {
@@ -127,9 +128,10 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Decla
     int64_t count = 1;
     for (const int64_t size : shape) count *= size;
     Json& entry = json[name];
-    entry["dtype"] = "F32";
+    entry["dtype"] = dtype == DType::f32 ? "F32" : dtype == DType::f16 ? "F16" : "BF16";
     entry["shape"] = shape;
-    entry["data_offsets"] = std::vector{4 * values_left_, 4 * (values_left_ + count)};
+    entry["data_offsets"] =
+        std::vector{size_of(dtype) * values_left_, size_of(dtype) * (values_left_ + count)};
     values_left_ += count;
   }
   std::string header = json_text(json);
@@ -147,7 +149,15 @@ void SafetensorsWriter::write(const void* data, int64_t bytes) {
 void SafetensorsWriter::append(std::span<const float> values) {
   values_left_ -= std::ssize(values);
   if (values_left_ < 0) throw RunError("{}: more values than were declared", path_.string());
-  write(values.data(), static_cast<int64_t>(values.size_bytes()));
+  const int64_t count = std::ssize(values), bytes = count * size_of(dtype_);
+  if (dtype_ == DType::f32) return write(values.data(), bytes);
+  for (const float value : values) {
+    if (dtype_ != DType::f16 || std::abs(value) < 65520 || !std::isfinite(value)) continue;
+    throw InputError("export.dtype: the weight {} is too large for fp16; take bf16 or fp32", value);
+  }
+  std::vector<uint16_t> halves(count);
+  narrow(values.data(), halves.data(), dtype_, count);
+  write(halves.data(), bytes);
 }
 
 void SafetensorsWriter::commit() {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/digest.h"
+#include "core/dtype.h"
 #include "formats/stored_tensor.h"
 
 namespace lockstep {
@@ -10,7 +11,8 @@ namespace lockstep {
 // Reads and checks the header. For the values, see WeightsReader.
 StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file);
 
-// Writes one file of fp32 tensors, atomically, as their values arrive.
+// Writes one file, atomically, as its tensors' values arrive. A finite value that would become
+// infinite in `dtype` is an InputError.
 class SafetensorsWriter {
  public:
   struct Declaration {
@@ -18,7 +20,8 @@ class SafetensorsWriter {
     std::vector<int64_t> shape;
   };
 
-  SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors);
+  SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors,
+                    DType dtype = DType::f32);
   // The next values, in the order of declaration and in pieces of any size.
   void append(std::span<const float> values);
   // Fails unless exactly the declared values were appended.
@@ -30,6 +33,7 @@ class SafetensorsWriter {
   void write(const void* data, int64_t bytes);
 
   fs::path path_;
+  DType dtype_;
   AtomicFile file_;
   Digest digest_;
   int64_t values_left_ = 0;

@@ -39,6 +39,8 @@ inline constexpr Extent predictions{"predictions", Extent::Kind::results};
 inline constexpr Extent context{"context", Extent::Kind::cache};
 inline constexpr Extent longest_context{"longest_context", Extent::Kind::bound};
 inline constexpr Extent adjustments{"adjustments", Extent::Kind::results};  // of logits
+// Rows of the cache that a beam takes over from another.
+inline constexpr Extent inherited{"inherited", Extent::Kind::results};
 }  // namespace extents
 
 // An extent that is not there is 0.

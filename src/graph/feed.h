@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <map>
 #include <span>
 #include <string>
@@ -14,6 +15,9 @@ struct Feed {
   Sizes sizes;
   std::map<std::string, std::vector<int32_t>> columns;
 
+  void add_real(const std::string& name, float value) {
+    columns[name].push_back(std::bit_cast<int32_t>(value));
+  }
   // One that is not there is empty.
   std::span<const int32_t> column(const std::string& name) const {
     const auto found = columns.find(name);

@@ -132,6 +132,10 @@ Value Graph::input(const std::string& name, Rows rows) {
   return declare({name, DType::i32, rows, 1, Storage::input});
 }
 
+Value Graph::real_input(const std::string& name, Rows rows, int64_t cols) {
+  return declare({name, DType::f32, rows, cols, Storage::input});
+}
+
 Value Graph::derived_input(const std::string& name, Rows rows, const Derivation& derivation) {
   const Value value = input(name, rows);
   derivations_.try_emplace(value.id, derivation);
@@ -179,8 +183,11 @@ Value Graph::parameter(const std::string& module, ParameterKind kind, std::vecto
       flat ? length : std::reduce(own.begin() + 1, own.end(), 1L, std::multiplies{});
   parameter.flat = flat;
   parameter.value = declare({name, settings_.dtype, rows, cols, Storage::view});
-  parameter.gradient = add_value({name + ".grad", DType::f32, rows, cols, Storage::view});
-  gradients_[parameter.value.id] = parameter.gradient;
+  if (!settings_.freezes || !settings_.freezes(name)) {
+    parameter.gradient = add_value({name + ".grad", DType::f32, rows, cols, Storage::view});
+    gradients_[parameter.value.id] = parameter.gradient;
+  }
+  places_[parameter.value.id] = parameters_.size();
   return parameters_.emplace_back(std::move(parameter)).value;
 }
 
@@ -196,37 +203,35 @@ Value Graph::join(const std::string& name, const std::vector<Value>& parts) {
   if (parts.size() == 1) return parts.front();
   if (named_.contains(name)) return find(name);
   const auto parameter_of = [&](Value part) -> Parameter& {
-    return *std::ranges::find(parameters_, part, &Parameter::value);
+    return parameters_[places_.at(part.id)];
   };
   int64_t count = 0;
   for (const Value part : parts) count += largest(part).count();
   const int64_t cols = parameter_of(parts.front()).flat ? count : (*this)[parts.front()].cols;
   const Value whole = declare({name, settings_.dtype, count / cols, cols, Storage::view});
-  gradients_[whole.id] = add_value({name + ".grad", DType::f32, count / cols, cols, Storage::view});
   for (const Value part : parts) {
     parameter_of(part).whole = whole;
     parameter_of(part).follows = part != parts.front();
   }
   wholes_[parts.front().id] = whole;
-  wholes_[gradient_of(parts.front()).id] = gradient_of(whole);
+  if (const Value first = gradient_of(parts.front())) {
+    wholes_[first.id] = gradients_[whole.id] =
+        add_value({name + ".grad", DType::f32, count / cols, cols, Storage::view});
+  }
   return whole;
 }
 
-void Graph::treat_as_bias(Value parameter) {
-  std::ranges::find(parameters_, parameter, &Parameter::value)->flat = true;
-}
+void Graph::treat_as_bias(Value parameter) { parameters_[places_.at(parameter.id)].flat = true; }
 
 void Graph::freeze(Value parameter) {
   gradients_.erase(parameter.id);
-  for (Parameter& one : parameters_) {
-    if (one.value != parameter) continue;
-    one.gradient = {};
-    gradients_.erase(one.whole.id);
-  }
+  Parameter& one = parameters_[places_.at(parameter.id)];
+  one.gradient = {};
+  gradients_.erase(one.whole.id);
 }
 
 const Parameter& Graph::parameter_of(Value value) const {
-  return *std::ranges::find(parameters_, value, &Parameter::value);
+  return parameters_[places_.at(value.id)];
 }
 
 Value Graph::gradient_of(Value value) const {

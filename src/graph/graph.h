@@ -24,6 +24,8 @@ class Graph {
     Sizes capacity;
     int64_t chunk_bytes = 0;  // an op that works in chunks keeps its scratch within this
     Mesh mesh;
+    // Optional: whether a parameter of that name is to stay as it is.
+    std::function<bool(const std::string&)> freezes;
   };
 
   explicit Graph(const Settings& settings) : settings_(settings) {}
@@ -52,7 +54,8 @@ class Graph {
 
   // These give the same value for the same name.
   Value declare(const ValueInfo& info);
-  Value input(const std::string& name, Rows rows);  // one int32 a row
+  Value input(const std::string& name, Rows rows);                         // one int32 a row
+  Value real_input(const std::string& name, Rows rows, int64_t cols = 1);  // see Feed::add_real
   // One that each rank works out from the micro-batch's columns.
   using Derivation = std::function<std::vector<int32_t>(const Feed&)>;
   Value derived_input(const std::string& name, Rows rows, const Derivation& derivation);
@@ -102,6 +105,7 @@ class Graph {
   std::vector<ValueInfo> values_;
   std::map<std::string, Value> named_;
   std::vector<Parameter> parameters_;
+  std::map<int, size_t> places_;  // in parameters_, by value
   std::map<int, Value> gradients_;
   std::map<int, Value> wholes_;  // by their first parts, with which they are placed
   std::map<int, std::vector<float>> constants_;

@@ -46,36 +46,42 @@ class Bert final : public Encoder {
         deviation_(config.positive("initializer_range", 0.02)),
         hidden_dropout_(config.dropout("hidden_dropout_prob", 0.1)),
         attention_dropout_(config.dropout("attention_probs_dropout_prob", 0.1)),
-        has_words_(config.head() == HeadKind::words) {
+        head_(config.head()),
+        classes_(config.classes()) {
     config.refuse("is_decoder");
     config.refuse("add_cross_attention");
     config.require("position_embedding_type", R"("absolute")");
-    has_words_ ? config.require("tie_word_embeddings", "true")
-               : config.ignore("tie_word_embeddings");
+    has_words() ? config.require("tie_word_embeddings", "true")
+                : config.ignore("tie_word_embeddings");
     if (sizes().positions < 1) {
       throw InputError("{}: positions count on from it, and none is left",
                        config.where("pad_token_id"));
     }
     if (!config.keeps_first_edition()) {
       config.require("embedding_size", std::to_string(width_));
-      if (!has_words_ && config.given().has("classifier_dropout")) {
+      if (has_labels(head_)) classifier_dropout_ = hidden_dropout_;
+      if (!has_words() && config.given().has("classifier_dropout")) {
         classifier_dropout_ = config.dropout("classifier_dropout", 0);
       }
-      classifies_sequences_ =
-          config.given().json("architectures").find("ForSequence") != std::string::npos;
+      has_foreign_classifier_ = head_of_class(config.given()) == HeadKind::sequence_labels &&
+                                head_ != HeadKind::sequence_labels;
     }
-    config.finish(names_.classes + (has_words_ ? "ForMaskedLM" : "ForTokenClassification"));
+    config.finish(names_.classes, "ForMaskedLM");
   }
 
   ModelSizes sizes() const override {
     return {vocabulary_, types_, positions_ - (is_roberta_ ? padding_ + 1 : 0), width_};
   }
 
-  Customs customs() const override {
+  std::vector<int32_t> special_tokens() const override {
     const auto last = static_cast<int32_t>(vocabulary_ - 1);
-    if (is_roberta_) return {padding_, {0, 1, 2, 3, last}};
-    return {{}, last > 103 ? std::vector{0, 100, 101, 102, 103} : std::vector{0, last}};
+    if (is_roberta_) return {0, 1, 2, 3, last};
+    return last > 103 ? std::vector{0, 100, 101, 102, 103} : std::vector{0, last};
   }
+  std::optional<int32_t> positions_after() const override {
+    return is_roberta_ ? std::optional(padding_) : std::nullopt;
+  }
+  bool needs_types() const override { return true; }
 
   Value states(Graph& g, const Text& text, const ops::Selection& wanted) const override {
     const nn::Attention attention = attention_of(text);
@@ -110,20 +116,28 @@ class Bert final : public Encoder {
             nn::with_bias(g, names_.head, words(g))};
   }
 
-  Head scoring_head(Graph& g, Value states) const override {
-    return {ops::drop(g, "dropout", states, classifier_dropout_),
-            nn::with_bias(g, "classifier", nn::word_table(g, "classifier", 1, width_, deviation_))};
+  Head label_head(Graph& g, Value x) const override {
+    const bool pools = head_ == HeadKind::sequence_labels;
+    if (pools) {
+      const std::string dense = is_roberta_ ? "classifier.dense" : "bert.pooler.dense";
+      if (is_roberta_) x = ops::drop(g, "classifier.dropout", x, classifier_dropout_);
+      x = ops::activation(g, dense + ".act", kernels::Nonlinearity::tanh,
+                          nn::linear(g, x, {{dense, width_, deviation_}}));
+    }
+    const std::string last = pools && is_roberta_ ? "classifier.out_proj" : "classifier";
+    return {ops::drop(g, "dropout", x, classifier_dropout_),
+            nn::with_bias(g, last, nn::class_table(g, last, classes_, width_, deviation_))};
   }
 
   WordTables word_tables() const override {
-    WordTables tables{.embedding = names_.body + "embeddings.word_embeddings", .can_untie = false};
-    if (!has_words_) return tables;
-    return {tables.embedding, names_.head + ".decoder", true, false, names_.head + ".bias"};
+    const std::string embedding = names_.body + "embeddings.word_embeddings";
+    if (!has_words()) return WordTables::of_input(embedding);
+    return {embedding, names_.head + ".decoder", true, false, names_.head + ".bias"};
   }
 
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
     // A head of that name, and perhaps of that shape, scored the pooler's output.
-    if (classifies_sequences_ && parameter.starts_with("classifier.")) return {};
+    if (has_foreign_classifier_ && parameter.starts_with("classifier.")) return {};
     std::vector names{parameter};
     // The first files kept TensorFlow's names for a norm's parameters.
     if (const size_t norm = parameter.rfind("LayerNorm."); norm != std::string::npos) {
@@ -139,13 +153,17 @@ class Bert final : public Encoder {
       names.push_back(names_.head + ".decoder.weight");
     return names;
   }
-  bool is_head(const std::string& name) const override { return !name.starts_with(names_.body); }
+  bool is_head(const std::string& name) const override {
+    return !name.starts_with(names_.body) || name.starts_with("bert.pooler.");
+  }
   bool passes_over(const std::string& tensor) const override {
     return tensor.starts_with("cls.") || tensor.starts_with("lm_head.") ||
            tensor.find("pooler.") != std::string::npos || tensor.ends_with("_ids");
   }
 
  private:
+  bool has_words() const { return head_ == HeadKind::words; }
+
   ops::Classifier words(Graph& g) const {
     return nn::word_table(g, names_.body + "embeddings.word_embeddings", vocabulary_, width_,
                           deviation_);
@@ -180,9 +198,10 @@ class Bert final : public Encoder {
   int32_t padding_;
   kernels::Nonlinearity nonlinearity_;
   float epsilon_, deviation_, hidden_dropout_, attention_dropout_;
-  bool has_words_;
+  HeadKind head_;
+  int64_t classes_;
   float classifier_dropout_ = 0;
-  bool classifies_sequences_ = false;
+  bool has_foreign_classifier_ = false;
 };
 
 }  // namespace

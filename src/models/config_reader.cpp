@@ -21,6 +21,20 @@ std::string real_json(double value) {
   return fmt::format("{}{}", value, value == std::floor(value) && value < 1e15 ? ".0" : "");
 }
 
+HeadKind head_of_class(const ModelConfig& config) {
+  const std::string name = config.json("architectures");
+  if (name.find("ForSequenceClassification") != std::string::npos) return HeadKind::sequence_labels;
+  if (name.find("ForTokenClassification") == std::string::npos) return HeadKind::words;
+  return config.section("id2label").keys().size() == 1 ? HeadKind::scores : HeadKind::token_labels;
+}
+
+int64_t ConfigReader::classes() {
+  if (!has_labels(head_)) return 1;
+  for (const char* key : {"label2id", "problem_type"}) ignore(key);
+  options_["problem_type"] = config_.json("problem_type");
+  return std::ssize(section("id2label").keys());
+}
+
 void ConfigReader::use(const std::string& key, const std::string& json) {
   known_.insert(key);
   options_[key] = json;
@@ -176,7 +190,7 @@ void ConfigReader::refuse_unknown_keys() const {
   }
 }
 
-void ConfigReader::finish(const std::string& architecture) {
+void ConfigReader::finish(const std::string& family, const char* with_words) {
   if (config_.has("quantization_config")) {
     throw InputError("{}: quantised models are not implemented", where("quantization_config"));
   }
@@ -184,7 +198,11 @@ void ConfigReader::finish(const std::string& architecture) {
   // The export needs these.
   config_.ids("eos_token_id");
   for (const char* key : {"bos_token_id", "pad_token_id"}) config_.integer(key, 0);
-  config_.set_json("architectures", "[\"" + architecture + "\"]");
+  config_.set_json("architectures",
+                   fmt::format(R"(["{}{}"])", family,
+                               head_ == HeadKind::words             ? with_words
+                               : head_ == HeadKind::sequence_labels ? "ForSequenceClassification"
+                                                                    : "ForTokenClassification"));
   if (head_ == HeadKind::scores) {
     for (const char* key : {"num_labels", "_num_labels", "problem_type"}) config_.erase(key);
     config_.set_json("id2label", R"({"0": "chosen"})");

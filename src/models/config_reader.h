@@ -10,7 +10,15 @@
 namespace lockstep {
 
 // What a task puts on top of the model. It decides the class that transformers should load.
-enum class HeadKind { words, scores };
+enum class HeadKind {
+  words,
+  scores,        // one for each token
+  token_labels,  // config.json's id2label names the classes of these two
+  sequence_labels,
+};
+constexpr bool has_labels(HeadKind head) { return head >= HeadKind::token_labels; }
+// That of the class which a config names.
+HeadKind head_of_class(const ModelConfig& config);
 
 // What a config alone does not tell.
 struct ConfigContext {
@@ -36,6 +44,8 @@ class ConfigReader {
     return context_.lacks && context_.lacks(tensor);
   }
   HeadKind head() const { return head_; }
+  // The outputs of a head that scores no words.
+  int64_t classes();
   std::string model_type() const { return config_.text("model_type"); }
   std::string where(const std::string& key) const { return config_.where(key); }
   // The options that were read, as JSON.
@@ -75,9 +85,9 @@ class ConfigReader {
   void ignore(const std::string& key) { known_.insert(key); }
   // Spells a key otherwise in the export, or with "null" leaves it out. It is no option.
   void rewrite(const std::string& key, const std::string& json);
-  // Names the class that transformers should load, and refuses a key that nothing read, unless it
-  // is the file's and harmless.
-  void finish(const std::string& architecture);
+  // Names the class that transformers should load, as in "Bert" and "ForMaskedLM", unless the head
+  // has another. Refuses a key that nothing read, unless it is the file's and harmless.
+  void finish(const std::string& family, const char* with_words);
 
  private:
   void refuse_unknown_keys() const;

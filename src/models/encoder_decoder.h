@@ -7,6 +7,9 @@ namespace lockstep {
 namespace extents {
 inline constexpr Extent answer_tokens{"answer_tokens"};
 inline constexpr Extent longest_answer{"longest_answer", Extent::Kind::bound};
+// When generating, an example has a sequence for each of its beams.
+inline constexpr Extent beam_boundaries{"beam_boundaries", Extent::Kind::offsets};
+inline constexpr Extent most_readers{"most_readers", Extent::Kind::bound};
 // A source is all the encoder's sequences that one answer sees.
 inline constexpr Extent source_boundaries{"source_boundaries", Extent::Kind::offsets};
 inline constexpr Extent longest_source{"longest_source", Extent::Kind::bound};
@@ -14,11 +17,12 @@ inline constexpr Extent longest_source{"longest_source", Extent::Kind::bound};
 inline constexpr Extent memory{"memory", Extent::Kind::cache};
 }  // namespace extents
 
-// What a decoder reads: a sequence for each example, end to end.
+// What a decoder reads.
 struct Decoding {
   ops::Ids tokens;
   Value boundaries;
-  Value source_boundaries;  // the encoder's rows that each sequence sees
+  Value readers;            // the boundaries of the rows that see one source
+  Value source_boundaries;  // among the encoder's rows
 };
 
 // One stack reads the source, and another writes an answer while it looks at the first's states.

@@ -28,7 +28,6 @@ const OffValues& unimplemented_searches() {
                                 {"forced_eos_token_id", "null"},
                                 {"guidance_scale", "1"},
                                 {"num_beam_groups", "1"},
-                                {"num_beams", "1"},
                                 {"num_return_sequences", "1"},
                                 {"penalty_alpha", "0"},
                                 {"sequence_bias", "[]"},
@@ -57,6 +56,21 @@ void require_off(const ModelConfig& settings, const OffValues& values) {
   }
 }
 
+void read_beams(const ModelConfig& settings, DecodingRules& rules) {
+  using enum DecodingRules::EarlyStopping;
+  rules.num_beams = settings.integer("num_beams", 1);
+  if (rules.num_beams < 1 || rules.num_beams > 256) {
+    throw InputError("{}: {} is not between 1 and 256", settings.where("num_beams"),
+                     rules.num_beams);
+  }
+  if (rules.num_beams == 1) return;
+  require_off(settings, {{"renormalize_logits", "false"}});
+  rules.length_penalty = settings.number("length_penalty", 1);
+  rules.early_stopping = settings.value("early_stopping") == "never" ? never
+                         : settings.flag("early_stopping", false)    ? when_full
+                                                                     : when_unlikely;
+}
+
 }  // namespace
 
 bool is_generation_key(std::string_view key) {
@@ -64,7 +78,7 @@ bool is_generation_key(std::string_view key) {
   static const std::set<std::string_view> others{
       // DecodingRules.
       "bad_words_ids", "begin_suppress_tokens", "min_length", "min_new_tokens",
-      "no_repeat_ngram_size", "repetition_penalty", "suppress_tokens",
+      "no_repeat_ngram_size", "num_beams", "repetition_penalty", "suppress_tokens",
       // The deck's section `predict` decides these.
       "do_sample", "max_length", "max_new_tokens", "max_time", "temperature", "top_k", "top_p",
       // These change no token without beams.
@@ -92,7 +106,8 @@ ModelConfig load_generation_config(const fs::path& folder, const ModelConfig& co
   return settings;
 }
 
-DecodingRules DecodingRules::of(const ModelConfig& settings, bool samples) {
+DecodingRules DecodingRules::of(const ModelConfig& settings, bool samples, bool has_beams) {
+  if (!has_beams) require_off(settings, {{"num_beams", "1"}});
   require_off(settings, unimplemented_searches());
   if (samples) require_off(settings, unimplemented_cutoffs());
   DecodingRules rules{
@@ -106,6 +121,7 @@ DecodingRules DecodingRules::of(const ModelConfig& settings, bool samples) {
   if (!std::isnormal(rules.repetition_penalty) || rules.repetition_penalty < 0) {
     throw InputError("{}: expected a number above 0", settings.where("repetition_penalty"));
   }
+  read_beams(settings, rules);
   ModelConfig one_word = settings;
   for (const Json& word : settings.value("bad_words_ids")) {
     one_word.set("bad_words_ids", word);

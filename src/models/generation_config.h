@@ -27,8 +27,13 @@ struct DecodingRules {
   std::vector<int32_t> suppress_tokens;
   std::vector<int32_t> begin_suppress_tokens;
 
+  enum class EarlyStopping { when_unlikely, when_full, never };  // false, true and "never"
+  int64_t num_beams = 1;
+  double length_penalty = 1;
+  EarlyStopping early_stopping{};
+
   // Refuses a setting that would take effect and is not implemented.
-  static DecodingRules of(const ModelConfig& settings, bool samples);
+  static DecodingRules of(const ModelConfig& settings, bool samples, bool has_beams);
   // For kernels::ChooseTokens: the tokens to penalise, and the complements of those to ban.
   // `tokens` are the prompt's and then `generated` more.
   std::vector<int32_t> adjustments(std::span<const int32_t> tokens, int64_t generated,

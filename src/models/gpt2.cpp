@@ -12,7 +12,8 @@ namespace {
 class Gpt2 final : public Decoder {
  public:
   explicit Gpt2(ConfigReader& config)
-      : vocabulary_(config.size("vocab_size", 50257)),
+      : Decoder(config),
+        vocabulary_(config.size("vocab_size", 50257)),
         positions_(config.size("n_positions", 1024, "max_position_embeddings")),
         width_(config.size("n_embd", 768, "hidden_size")),
         inner_(config.size("n_inner", 4 * width_)),
@@ -32,13 +33,13 @@ class Gpt2 final : public Decoder {
     config.ignore("reorder_and_upcast_attn");  // scores are always fp32
     if (!config.keeps_first_edition()) config.require("is_causal", "true");
     config.ignore("n_ctx");
-    config.finish("GPT2LMHeadModel");
+    config.finish("GPT2", "LMHeadModel");
   }
 
   // Token types are looked up among the words.
   ModelSizes sizes() const override { return {vocabulary_, vocabulary_, positions_, width_}; }
 
-  Value states(Graph& g, const Text& text) const override {
+  Value states(Graph& g, const Text& text, const ops::Selection& wanted) const override {
     const Value words = word_table(g, "transformer.wte").table;
     const Value places = nn::embedding_table(g, "transformer.wpe", positions_, width_, deviation_);
     const Value embedded = ops::embed(
@@ -55,17 +56,18 @@ class Gpt2 final : public Decoder {
         x.add(mlp(g, name + ".mlp", x.layer_norm(name + ".ln_2")), residual_dropout_);
       });
     }
-    return x.layer_norm("transformer.ln_f");
+    return ops::select_rows(g, "the scored rows", x.layer_norm("transformer.ln_f"), wanted);
   }
 
   Head word_head(Graph& g, Value states) const override {
     return {states, word_table(g, tied_ ? "transformer.wte" : "lm_head")};
   }
 
-  WordTables word_tables() const override { return {"transformer.wte", "lm_head", tied_}; }
+  WordTables word_tables() const override { return tables_for_head("transformer.wte", tied_); }
   bool stores_in_by_out() const override { return true; }
 
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
+    if (is_head(parameter)) return {parameter};
     if (!parameter.starts_with("transformer.")) return {parameter, "lm_head.decoder.weight"};
     std::vector names{parameter, parameter.substr(parameter.find('.') + 1)};
     if (tied_ && parameter == "transformer.wte.weight") {
@@ -82,7 +84,8 @@ class Gpt2 final : public Decoder {
   }
 
   bool passes_over(const std::string& tensor) const override {
-    return tensor.ends_with(".attn.bias") || tensor.ends_with(".attn.masked_bias");
+    return tensor.ends_with(".attn.bias") || tensor.ends_with(".attn.masked_bias") ||
+           Decoder::passes_over(tensor);
   }
 
  private:

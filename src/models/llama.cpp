@@ -15,7 +15,8 @@ namespace {
 class Llama final : public Decoder {
  public:
   explicit Llama(ConfigReader& config)
-      : qwen2_(config.model_type() == "qwen2"),
+      : Decoder(config),
+        qwen2_(config.model_type() == "qwen2"),
         qwen3_(config.model_type() == "qwen3"),
         vocabulary_(config.size("vocab_size", is_qwen() ? 151936 : 32000)),
         positions_(config.size("max_position_embeddings", is_qwen() ? 32768 : 2048)),
@@ -41,12 +42,12 @@ class Llama final : public Decoder {
     for (const char* key : {"sliding_window", "max_window_layers", "pretraining_tp"}) {
       config.ignore(key);
     }
-    config.finish(qwen2_ ? "Qwen2ForCausalLM" : qwen3_ ? "Qwen3ForCausalLM" : "LlamaForCausalLM");
+    config.finish(qwen2_ ? "Qwen2" : qwen3_ ? "Qwen3" : "Llama", "ForCausalLM");
   }
 
   ModelSizes sizes() const override { return {vocabulary_, 0, positions_, width_}; }
 
-  Value states(Graph& g, const Text& text) const override {
+  Value states(Graph& g, const Text& text, const ops::Selection& wanted) const override {
     const Value words = word_table(g, "model.embed_tokens").table;
     const Value turns = ops::sinusoids(g, "model.rotary_emb", text.positions.ids, frequencies_);
     const nn::Attention attention = attention_of(text, turns);
@@ -66,14 +67,14 @@ class Llama final : public Decoder {
         x.add(mlp(g, name + ".mlp", x.rms_norm(name + ".post_attention_layernorm")), 0);
       });
     }
-    return x.rms_norm("model.norm");
+    return ops::select_rows(g, "the scored rows", x.rms_norm("model.norm"), wanted);
   }
 
   Head word_head(Graph& g, Value states) const override {
     return {states, word_table(g, tied_ ? "model.embed_tokens" : "lm_head")};
   }
 
-  WordTables word_tables() const override { return {"model.embed_tokens", "lm_head", tied_}; }
+  WordTables word_tables() const override { return tables_for_head("model.embed_tokens", tied_); }
 
   std::vector<std::string> names_in_files(const std::string& parameter) const override {
     if (!parameter.starts_with("model.")) return {parameter};
@@ -83,7 +84,7 @@ class Llama final : public Decoder {
   }
 
   bool passes_over(const std::string& tensor) const override {
-    return tensor.ends_with(".rotary_emb.inv_freq");
+    return tensor.ends_with(".rotary_emb.inv_freq") || Decoder::passes_over(tensor);
   }
 
  private:

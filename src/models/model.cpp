@@ -1,5 +1,7 @@
 #include "models/model.h"
 
+#include "nn/layers.h"
+
 namespace lockstep {
 
 bool WordTables::is_table(const std::string& parameter) const {
@@ -11,6 +13,37 @@ std::vector<std::string> WordTables::sharers() const {
   modules.insert(modules.end(), twins.begin(), twins.end());
   if (tied) modules.push_back(head);
   return modules;
+}
+
+Decoder::Decoder(ConfigReader& config)
+    : classes_(config.head() == HeadKind::sequence_labels ? config.classes() : 0),
+      padding_(config.given().integer("pad_token_id", -1)),
+      deviation_(static_cast<float>(config.given().number("initializer_range", 0.02))) {}
+
+Head Decoder::label_head(Graph& graph, Value states) const {
+  return {states, nn::class_table(graph, "score", classes_, sizes().width, deviation_)};
+}
+
+int64_t Decoder::summary_token(std::span<const int32_t> tokens) const {
+  int64_t last = std::ssize(tokens) - 1;
+  while (last > 0 && tokens[last] == padding_) --last;
+  return last;
+}
+
+bool Decoder::is_head(const std::string& parameter) const { return scores_classes(parameter); }
+
+bool Decoder::passes_over(const std::string& tensor) const {
+  return classes_ > 0 && tensor.starts_with("lm_head.");
+}
+
+WordTables Decoder::tables_for_head(std::string embedding, bool tied) const {
+  if (classes_ > 0) return WordTables::of_input(std::move(embedding));
+  return {std::move(embedding), "lm_head", tied};
+}
+
+bool scores_classes(const std::string& parameter) {
+  const std::string module = parameter.substr(0, parameter.rfind('.'));
+  return module == "score" || module == "classifier" || module == "classifier.out_proj";
 }
 
 using Family = std::unique_ptr<Model>(ConfigReader&);

@@ -42,6 +42,10 @@ struct WordTables {
 
   bool is_table(const std::string& parameter) const;
   bool has(const std::string& parameter) const { return is_table(parameter) || parameter == bias; }
+  // For a head that scores no words.
+  static WordTables of_input(std::string embedding) {
+    return {.embedding = std::move(embedding), .can_untie = false};
+  }
   // All the modules that hold the embedding, its own first.
   std::vector<std::string> sharers() const;
 };
@@ -71,12 +75,42 @@ class Model {
   virtual bool passes_over(const std::string& /*tensor*/) const { return false; }
 };
 
-// Each token sees those before it.
-class Decoder : public Model {
+// One stack of blocks, on which a head can score classes.
+class Backbone : public Model {
  public:
-  // The final states, [tokens, width].
-  virtual Value states(Graph& graph, const Text& text) const = 0;
+  // The final states, [wanted rows, width].
+  virtual Value states(Graph& graph, const Text& text, const ops::Selection& wanted) const = 0;
+  // The config's classes for each row. For a whole sequence it gets the row of `summary_token`.
+  virtual Head label_head(Graph& graph, Value states) const = 0;
+  virtual int64_t summary_token(std::span<const int32_t> tokens) const = 0;
+  // RoBERTa's padding token has its own id as its position, and the others count on from there.
+  virtual std::optional<int32_t> positions_after() const { return {}; }
+  // Whether every token has a type, which is 0 unless the data says otherwise.
+  virtual bool needs_types() const { return false; }
 };
+
+// Each token sees those before it.
+class Decoder : public Backbone {
+ public:
+  Head label_head(Graph& graph, Value states) const override;
+  // As in transformers, the last that is no padding.
+  int64_t summary_token(std::span<const int32_t> tokens) const override;
+  bool is_head(const std::string& parameter) const override;
+  bool passes_over(const std::string& tensor) const override;
+
+ protected:
+  explicit Decoder(ConfigReader& config);
+  // For word_tables.
+  WordTables tables_for_head(std::string embedding, bool tied) const;
+
+ private:
+  int64_t classes_;  // 0 for a head that scores words
+  int64_t padding_;
+  float deviation_;
+};
+
+// Whether it is the last layer of a head with classes, in any family.
+bool scores_classes(const std::string& parameter);
 
 // By the config's model_type. What Lockstep cannot honour is an InputError.
 std::unique_ptr<Model> make_model(ConfigReader& config);

@@ -41,7 +41,7 @@ class T5 final : public EncoderDecoder {
     read_feed_forward(config);
     config.rewrite("tie_word_embeddings", tied_ ? "true" : "false");
     config.require("is_encoder_decoder", "true");
-    config.finish("T5ForConditionalGeneration");
+    config.finish("T5", "ForConditionalGeneration");
   }
 
   // Positions are relative, so no length is too great.
@@ -114,9 +114,9 @@ class T5 final : public EncoderDecoder {
   // The decoder is an encoder that is causal, and also attends to `encoded`.
   Value stack(Graph& g, const std::string& name, const Decoding& in, Value encoded) const {
     const bool decodes = static_cast<bool>(encoded);
-    const nn::Attention cross =
-        attention_of(in, decodes ? extents::longest_answer : extents::longest);
-    nn::Attention self = cross;
+    nn::Attention self =
+        attention_of(in.boundaries, decodes ? extents::longest_answer : extents::longest);
+    const nn::Attention cross = attention_of(in.readers, extents::most_readers);
     self.options.causal = decodes;
     self.options.bias = nn::distance_bias(g, name + first_bias, {buckets_, farthest_, decodes},
                                           heads_, deviation(width_));
@@ -143,12 +143,12 @@ class T5 final : public EncoderDecoder {
   }
 
   // Scores are not divided by the root of the head size: the queries start smaller instead.
-  nn::Attention attention_of(const Decoding& in, Extent longest) const {
+  nn::Attention attention_of(Value boundaries, Extent longest) const {
     const float usual = deviation(width_);
     return {
         projections({{"q", deviation(width_ * head_size_)}, {"k", usual}, {"v", usual}},
                     {"o", deviation(heads_ * head_size_)}),
-        {.boundaries = in.boundaries, .longest = longest, .heads = heads_, .head_size = head_size_},
+        {.boundaries = boundaries, .longest = longest, .heads = heads_, .head_size = head_size_},
         dropout_};
   }
 

@@ -31,7 +31,7 @@ class XlNet final : public TwoStreamModel {
     config.require("clamp_len", "-1");
     config.refuse("bi_data");
     for (const char* key : {"mem_len", "reuse_len", "same_length"}) config.ignore(key);
-    config.finish("XLNetLMHeadModel");
+    config.finish("XLNet", "LMHeadModel");
   }
 
   // Types are only compared, and positions only subtracted.

@@ -46,6 +46,19 @@ Value linear(Graph& graph, Value x, const std::vector<LinearModule>& modules,
     biases.push_back(graph.parameter(module.name, bias, {module.outputs}, {}, 0, of_outputs));
   }
   const std::string& name = modules.size() > 1 ? joined_name : modules.front().name;
+  const auto is_alike = [&](const std::vector<Value>& parts) {
+    return std::ranges::all_of(parts, [&](Value part) {
+      return !graph.gradient_of(part) == !graph.gradient_of(parts[0]);
+    });
+  };
+  if (!is_alike(weights) || !is_alike(biases)) {  // frozen ones lie elsewhere
+    std::vector<Value> results;
+    results.reserve(modules.size());
+    for (const LinearModule& module : modules) {
+      results.push_back(linear(graph, x, {module}, options, "", split));
+    }
+    return ops::concatenate(graph, name, results);
+  }
   ops::Linear layer{graph.join(name + ".weights", weights),
                     options.bias ? graph.join(name + ".biases", biases) : Value{}, options.layout,
                     options.result,
@@ -69,6 +82,13 @@ ops::Classifier word_table(Graph& graph, const std::string& name, int64_t words,
   const int64_t padded = round_up(ceil_div(words, shard.parts), 128);
   return {graph.parameter(name, weight, {words, width}, {.deviation = deviation}, padded, shard),
           words};
+}
+
+ops::Classifier class_table(Graph& graph, const std::string& name, int64_t classes, int64_t width,
+                            float deviation) {
+  const int64_t padded = round_up(classes, 128);
+  return {graph.parameter(name, weight, {classes, width}, {.deviation = deviation}, padded),
+          classes};
 }
 
 ops::Classifier with_bias(Graph& graph, const std::string& name, ops::Classifier head) {

@@ -37,6 +37,9 @@ Value embedding_table(Graph& graph, const std::string& name, int64_t entries, in
 // The tensor ranks divide its words.
 ops::Classifier word_table(Graph& graph, const std::string& name, int64_t words, int64_t width,
                            float deviation);
+// A head's last layer, of which every rank has all.
+ops::Classifier class_table(Graph& graph, const std::string& name, int64_t classes, int64_t width,
+                            float deviation);
 // The head with the parameter NAME.bias added to its scores.
 ops::Classifier with_bias(Graph& graph, const std::string& name, ops::Classifier head);
 

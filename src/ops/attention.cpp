@@ -137,7 +137,19 @@ class Cache {
   Cache() = default;
   Cache(Graph& graph, const std::string& name, Value x, int64_t cols)
       : all_(graph.declare({name, graph[x].dtype, extents::context, cols, Storage::lasting})),
-        places_(graph.input(CacheLayout::rows_input, graph[x].rows)) {}
+        places_(graph.input(CacheLayout::rows_input, graph[x].rows)) {
+    if (graph.settings().capacity[extents::inherited] == 0) return;
+    parents_ = graph.input(CacheLayout::parents_input, extents::inherited);
+    heirs_ = graph.input(CacheLayout::heirs_input, extents::inherited);
+    inherited_ = graph.add_value({name + ".inherited", graph[x].dtype, extents::inherited, cols});
+  }
+
+  void pass_on(Frame& f) const {
+    if (!inherited_) return;
+    const Tensor all = f.update(all_), rows = f.scratch(inherited_);
+    f.run(kernels::Embedding{.lookups = {{{all, f.read(parents_)}}}, .out = rows});
+    f.run(kernels::Copy{rows, all, f.read(heirs_)});
+  }
 
   Value value() const { return all_; }
   // Puts new rows in their places, and gives those columns of all rows.
@@ -150,6 +162,9 @@ class Cache {
  private:
   Value all_;
   Value places_;
+  Value parents_;
+  Value heirs_;
+  Value inherited_;
 };
 
 // What a tensor rank's projections give of so many heads.
@@ -220,6 +235,7 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv, Attention
     rotate.forward(f);
     kernels::Attention attention = attend.forward(f);
     if (caches) {
+      cache.pass_on(f);
       attention.k = cache.add(f, attention.k);
       attention.v = cache.add(f, attention.v, k.cols);
       attention.key_counts = f.read(layout.counts).slice_rows(0, attention.sequences());

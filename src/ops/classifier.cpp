@@ -19,6 +19,8 @@ kernels::Matmul scores(const Tensor& x, const Tensor& table, const Tensor& bias,
   return {.a = x, .b = table, .bias = bias, .out = out, .transpose_b = true, .scale = scale};
 }
 
+Value grad_scale_input(Graph& graph) { return graph.real_input(StepInfo::grad_scale_input, 1); }
+
 // The classes that this rank scores. Where the tensor ranks split them, they all need the same
 // rows.
 struct OwnClasses : Range {
@@ -44,7 +46,6 @@ class ChunkedLoss {
     Tensor logits;
     Tensor losses;
     Tensor grad_scale;  // absent going forward
-
     Tensor labels;
 
     Tensor of(const Tensor& all_rows) const { return all_rows.slice_rows(first, logits.rows); }
@@ -73,8 +74,7 @@ class ChunkedLoss {
   // In training, one pass gives the total and the gradients.
   void add_summed(Graph& graph, const std::string& name) const {
     if (graph.mode() != Mode::training) return graph.add(name, *this);
-    const Value grad_scale =
-        graph.declare({StepInfo::grad_scale_input, DType::f32, 1, 1, Storage::input});
+    const Value grad_scale = grad_scale_input(graph);
     graph.add(name, {}, [*this, grad_scale](Backward& b) { add_derivative(b, grad_scale); });
   }
 
@@ -207,21 +207,57 @@ void cross_entropy(Graph& graph, const std::string& name, Value x, const Classif
 
 Value negative_log_likelihoods(Graph& graph, const std::string& name, Value x,
                                const Classifier& classifier, Value labels) {
-  if (OwnClasses(graph, classifier).parts > 1) {
-    throw MeshRefusal("{} needs the whole vocabulary on each rank", name);
-  }
   const ChunkedLoss loss = softmax_loss(graph, x, classifier, labels, {}, {});
-  graph.add(name, loss, [=](Backward& b) { loss.add_derivative(b, b.of(loss.losses())); });
+  const bool is_split = OwnClasses(graph, classifier).parts > 1;
+  graph.add(name, loss, [=](Backward& backward) {
+    const Value weights = backward.take(loss.losses());
+    // Each rank holds one term of them, and its classes need the sum.
+    if (is_split) {
+      backward.add([=](Frame& f) {
+        f.complete(weights, Peers::tensor, {Collective::all_reduce, f.update(weights)});
+      });
+    }
+    loss.add_derivative(backward, weights);
+  });
   return loss.losses();
 }
 
-void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
-                          const Classifier& classifier, Value labels, Value total) {
-  const auto score = [=](Frame& f, const ChunkedLoss::Chunk& chunk) {
-    f.run(kernels::BinaryCrossEntropy{chunk.logits, chunk.labels, chunk.losses, chunk.grad_scale});
+void pointwise_loss(Graph& graph, const std::string& name, kernels::PointwiseLoss::Kind kind,
+                    Value x, const Classifier& classifier, Value labels, Value targets,
+                    Value total) {
+  x = spread(graph, x, Spread::over_all);
+  const auto score = [=, rows = graph[x].rows](Frame& f, const ChunkedLoss::Chunk& chunk) {
+    f.run(kernels::PointwiseLoss{chunk.logits, chunk.labels, chunk.losses, chunk.grad_scale,
+                                 targets ? chunk.of(f.share_of(f.read(targets), rows)) : Tensor{},
+                                 kind});
   };
-  ChunkedLoss(graph, spread(graph, x, Spread::over_all), classifier, labels, total, score)
-      .add_summed(graph, name);
+  ChunkedLoss(graph, x, classifier, labels, total, score).add_summed(graph, name);
+}
+
+void pairwise_loss(Graph& graph, const std::string& name, Value token_losses, const Pairs& pairs,
+                   Value total) {
+  const Value x = spread(graph, token_losses, Spread::whole);
+  const bool trains = graph.mode() == Mode::training;
+  const Rows rows = graph[pairs.labels].rows;
+  const Value losses = graph.add_value({name + ".losses", DType::f32, rows, 1});
+  const Value results = trains ? Value{}
+                               : graph.declare({name, DType::f32, rows,
+                                                kernels::PairwiseLoss::columns, Storage::lasting});
+  const Value grad_scale = trains ? grad_scale_input(graph) : Value{};
+  // All ranks have all rows now, so one counts the loss and holds its whole gradient.
+  const bool counts = graph.mesh().rank % graph.mesh().row_parts() == 0;
+  const auto work = [=](Value dx) -> Work {
+    return [=](Frame& f) {
+      if (dx) f.run(kernels::Zero{f.write(dx)});
+      f.run(kernels::PairwiseLoss{f.read(x), f.read(pairs.offsets), f.read(pairs.labels),
+                                  f.read(pairs.baselines), pairs.beta, f.scratch(losses),
+                                  f.write(results), counts ? f.read(grad_scale) : Tensor{},
+                                  f.write(dx)});
+      if (counts) f.run(kernels::Sum{.x = f.scratch(losses), .total = f.update(total)});
+    };
+  };
+  if (!trains) return graph.add(name, work({}));
+  graph.add(name, {}, [=](Backward& backward) { backward.add(work(backward.to(x))); });
 }
 
 void logits(Graph& graph, const std::string& name, Value x, const Classifier& classifier) {
@@ -231,19 +267,24 @@ void logits(Graph& graph, const std::string& name, Value x, const Classifier& cl
 }
 
 void choose_tokens(Graph& graph, Value x, const Classifier& classifier,
-                   const kernels::Sampling& sampling) {
+                   const kernels::Sampling& sampling, int64_t ranked) {
   const Value all = add_logits(graph, x, classifier, [&](const Rows& rows, int64_t cols) {
     return graph.add_value({"logits", DType::f32, rows, cols});
   });
   const Rows rows = graph[all].rows;
   const Value adjusted = graph.input(Choice::adjusted, extents::adjustments);
   const Value ends = graph.input(Choice::adjusted_ends, rows);
-  const Value penalties = graph.declare({Choice::penalties, DType::f32, rows, 1, Storage::input});
-  const Value draws = graph.declare({Choice::draws, DType::f32, rows, 1, Storage::input});
-  const Value tokens = graph.declare({Choice::result, DType::i32, rows, 1, Storage::lasting});
+  const Value penalties = graph.real_input(Choice::penalties, rows);
+  const Value draws = graph.real_input(Choice::draws, rows);
+  const auto result = [&](const char* name, DType dtype, int64_t cols) {
+    return cols > 0 ? graph.declare({name, dtype, rows, cols, Storage::lasting}) : Value{};
+  };
+  const Value tokens = result(Choice::result, DType::i32, std::max<int64_t>(ranked, 1));
+  const Value scores = result(Choice::scores, DType::f32, ranked);
   graph.add(Choice::result, [=](Frame& f) {
     f.run(kernels::ChooseTokens{f.update(all), classifier.classes, f.read(adjusted), f.read(ends),
-                                f.read(penalties), sampling, f.read(draws), f.write(tokens)});
+                                f.read(penalties), sampling, f.read(draws), f.write(tokens),
+                                f.write(scores)});
   });
 }
 

@@ -81,4 +81,30 @@ Value add_bias(Graph& graph, const std::string& name, Value x, Value bias) {
   return y;
 }
 
+Value concatenate(Graph& graph, const std::string& name, const std::vector<Value>& parts) {
+  ValueInfo info = graph[parts.front()];
+  info.name = name;
+  info.cols = 0;
+  std::vector<std::pair<Value, Range>> places;
+  for (const Value part : parts) {
+    info.cols = places.emplace_back(part, Range{info.cols, graph[part].cols}).second.end();
+  }
+  const Value y = graph.add_value(info);
+  const auto forward = [=](Frame& f) {
+    for (const auto& [part, at] : places) {
+      f.run(kernels::Copy{f.read(part), f.write(y).slice_cols(at.first, at.count)});
+    }
+  };
+  graph.add(name, forward, [=](Backward& backward) {
+    for (const auto& [part, columns] : places) {
+      const Value dx = backward.to(part);
+      if (!dx) continue;
+      backward.add([dx, at = columns, dy = backward.of(y)](Frame& f) {
+        f.run(kernels::Copy{f.read(dy).slice_cols(at.first, at.count), f.write(dx)});
+      });
+    }
+  });
+  return y;
+}
+
 }  // namespace lockstep::ops

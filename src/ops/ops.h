@@ -49,6 +49,8 @@ struct Linear {
 Value linear(Graph& graph, const std::string& name, Value x, const Linear& layer);
 
 Value add_bias(Graph& graph, const std::string& name, Value x, Value bias);
+// Side by side.
+Value concatenate(Graph& graph, const std::string& name, const std::vector<Value>& parts);
 
 // Gated, it is function(x's left half) * x's right half.
 Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
@@ -147,6 +149,9 @@ struct CacheLayout {
   static constexpr const char* rows_input = "cache_rows";
   static constexpr const char* offsets_input = "cache_offsets";
   static constexpr const char* counts_input = "cache_counts";
+  // For extents::inherited: the rows that are copied before a run, and where they go.
+  static constexpr const char* parents_input = "cache_parents";
+  static constexpr const char* heirs_input = "cache_heirs";
 
   Value offsets;  // as in kernels::Attention
   Value counts;   // with a spare one, to be as many
@@ -173,9 +178,19 @@ void cross_entropy(Graph& graph, const std::string& name, Value x, const Classif
 // a weight of its own, and the scores are computed again.
 Value negative_log_likelihoods(Graph& graph, const std::string& name, Value x,
                                const Classifier& classifier, Value labels);
-// cross_entropy for one class and labels of 0 or 1.
-void binary_cross_entropy(Graph& graph, const std::string& name, Value x,
-                          const Classifier& classifier, Value labels, Value total);
+// cross_entropy with a kernels::PointwiseLoss in place of the softmax. `targets` is optional.
+void pointwise_loss(Graph& graph, const std::string& name, kernels::PointwiseLoss::Kind kind,
+                    Value x, const Classifier& classifier, Value labels, Value targets,
+                    Value total);
+// As in kernels::PairwiseLoss. An evaluation keeps its results for the host to read under `name`.
+struct Pairs {
+  Value offsets;
+  Value labels;
+  Value baselines;
+  float beta = 0;
+};
+void pairwise_loss(Graph& graph, const std::string& name, Value token_losses, const Pairs& pairs,
+                   Value total);
 // The scores themselves, in fp32, kept for the host to read under `name`.
 void logits(Graph& graph, const std::string& name, Value x, const Classifier& classifier);
 
@@ -186,8 +201,10 @@ struct Choice {
   static constexpr const char* penalties = "penalties";
   static constexpr const char* draws = "draws";
   static constexpr const char* result = "the chosen tokens";
+  static constexpr const char* scores = "the chosen tokens' scores";
 };
+// With `ranked`, each row gets that many tokens and their scores, for a beam search.
 void choose_tokens(Graph& graph, Value x, const Classifier& classifier,
-                   const kernels::Sampling& sampling);
+                   const kernels::Sampling& sampling, int64_t ranked = 0);
 
 }  // namespace lockstep::ops

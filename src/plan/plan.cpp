@@ -49,7 +49,7 @@ Graph::Settings settings_for(const PlanRequest& request, const Strategy& strateg
   capacity = padded_capacity(capacity, request.pads(), request.mesh.row_parts());
   request.reserve(capacity);
   capacity = padded_capacity(capacity, request.pads(), request.mesh.row_parts());
-  return {request.dtype, capacity, chunk_bytes(request.device), request.mesh};
+  return {request.dtype, capacity, chunk_bytes(request.device), request.mesh, request.frozen};
 }
 
 void place_buffers(Program& program, bool reuse) {
@@ -170,6 +170,7 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
   Nodes inference = evaluates ? record(Mode::evaluating) : Nodes{};
   Nodes generation = !evaluates || request.generates ? record(Mode::generating) : Nodes{};
   Nodes forward = training ? record(Mode::training) : Nodes{};
+  request.frozen.check(graph);
   if (request.lora) {
     freeze_pretrained(graph, request.lora, forward);
     adapts_in_by_out = lockstep::adapts_in_by_out(graph, request.lora, forward);
@@ -246,8 +247,10 @@ int64_t Plan::trained_count() const {
 
 int64_t Plan::saved_bytes() const {
   int64_t values = 0;
-  for (const Unit& unit : units)
-    values += unit.trains() ? unit.slice.count * (unit.second_moment ? 3 : 2) : 0;
+  for (const Unit& unit : units) {
+    const int kinds = unit.second_moment ? 3 : unit.trains() ? 2 : request.lora ? 0 : 1;
+    values += unit.slice.count * kinds;
+  }
   return values * size_of(DType::f32);
 }
 

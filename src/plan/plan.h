@@ -73,8 +73,7 @@ struct Plan {
   Sizes fullest_micro_batch() const;  // of examples at their full length
   int64_t parameter_count() const;
   int64_t trained_count() const;  // fewer with LoRA
-  int64_t saved_bytes()
-      const;  // of the weights that train and their moments, in this rank's slices
+  int64_t saved_bytes() const;    // of this rank's slices, but for a base model under LoRA
   // Of all programs, at their largest sizes and without data.
   std::vector<kernels::Kernel> kernels() const;
   // Every step with what it writes, for people.

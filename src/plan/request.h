@@ -4,6 +4,7 @@
 
 #include "graph/graph.h"
 #include "kernels/device.h"
+#include "plan/frozen.h"
 #include "plan/passes/lora.h"
 
 namespace lockstep {
@@ -24,6 +25,7 @@ struct PlanRequest {
   kernels::AdamW optimizer;             // its constants
   std::optional<float> muon_momentum;   // with it, Muon takes the hidden matrices
   Lora lora;
+  Frozen frozen;
   DType dtype = DType::f32;
   int64_t batch_size = 1;
   int64_t max_length = 1;

@@ -28,7 +28,7 @@ Members group_parameters(const Graph& graph, const Nodes& forward, const Stages&
     return request.muon_momentum && suits_muon ? Rule::muon : Rule::adamw;
   };
   Rule in_blocks = request.muon_momentum ? Rule::muon : Rule::adamw;
-  if (forward.empty() || request.lora) in_blocks = Rule::frozen;
+  if (request.lora) in_blocks = Rule::frozen;
 
   Members members;
   for (int i = 0; i < std::ssize(graph.parameters()); ++i) {
@@ -36,16 +36,19 @@ Members group_parameters(const Graph& graph, const Nodes& forward, const Stages&
     const std::vector<int>& holders = stages.holders_of(i);
     if (std::ranges::count(holders, request.mesh.stage()) == 0) continue;
     const Rule rule = rule_of(parameter);
-    members[{rule == in_blocks ? parameter.block : no_block, rule, holders.size() > 1}].push_back(
-        i);
+    const bool stays = rule == in_blocks || rule == Rule::frozen;
+    members[{stays ? parameter.block : no_block, rule, holders.size() > 1}].push_back(i);
   }
   return members;
 }
 
 std::string name_for(int block, Rule rule, const PlanRequest& request) {
-  if (block != no_block) return fmt::format("block {}", block);
+  const bool is_frozen = rule == Rule::frozen && request.mode == Mode::training;
+  if (block != no_block) {
+    return fmt::format("block {}{}", block, is_frozen && !request.lora ? ", frozen" : "");
+  }
   if (rule == Rule::muon) return "adapters";
-  return request.lora && rule == Rule::frozen ? "shared, frozen" : "shared";
+  return is_frozen ? "shared, frozen" : "shared";
 }
 
 Unit arrange(const Graph& graph, const Members::value_type& members, const PlanRequest& request,
@@ -98,11 +101,11 @@ class Buffers {
     unit_.grads = adds_in_place ? unit_.sums : passing("grads", DType::f32);
   }
 
-  void add_optimizer() {
-    const auto state = [&](const char* name) {
-      return lasting(name, DType::f32, unit_.kept.count, Role::optimizer);
-    };
+  void add_master() {
     if (graph_.settings().dtype != DType::f32) unit_.master = state("master");
+  }
+
+  void add_optimizer() {
     unit_.first_moment = state("first_moment");
     if (unit_.rule == Rule::adamw) unit_.second_moment = state("second_moment");
   }
@@ -110,6 +113,9 @@ class Buffers {
  private:
   Value lasting(const char* name, DType dtype, int64_t count, Role role) {
     return graph_.add_value({unit_.name + " " + name, dtype, 1, count, Storage::lasting, role});
+  }
+  Value state(const char* name) {
+    return lasting(name, DType::f32, unit_.kept.count, Role::optimizer);
   }
   // The whole unit, for as long as it is in use.
   Value passing(const char* name, DType dtype) {
@@ -131,10 +137,10 @@ std::vector<Unit> lay_out_units(Graph& graph, const Nodes& forward, const Stages
     Unit& unit = units.emplace_back(arrange(graph, members, request, strategy));
     Buffers buffers(graph, unit);
     buffers.add_weights(strategy);
-    if (unit.trains()) {
-      buffers.add_gradients(strategy, request.reproducible);
-      buffers.add_optimizer();
-    }
+    if (unit.trains()) buffers.add_gradients(strategy, request.reproducible);
+    // What model.freeze names is saved too, and must not come out rounded.
+    if (unit.trains() || (!forward.empty() && !request.lora)) buffers.add_master();
+    if (unit.trains()) buffers.add_optimizer();
     for (const Unit::Slot& slot : unit.slots) {
       const Parameter& parameter = graph.parameters()[slot.parameter];
       graph.place(parameter.value, unit.weights, slot.range.first);

@@ -33,7 +33,7 @@ struct Unit {
 
   Value weights;       // all of them, in the working type
   Value kept_weights;  // in the working type
-  Value master;        // what is loaded and saved: fp32, or kept_weights itself if that is frozen
+  Value master;        // what is loaded and saved: fp32, or kept_weights if nothing is saved
 
   // A frozen unit has none of the rest.
   Value grads;  // all of them, where the backward pass writes

@@ -70,6 +70,23 @@ void add_evaluation(const Json& record, double step, History& history) {
   }
 }
 
+std::vector<std::string> texts_of(const Json& list) {
+  std::vector<std::string> texts;
+  for (const Json& item : list) texts.push_back(item.is_string() ? item.get<std::string>() : "");
+  return texts;
+}
+
+void add_tables(const Json& record, double step, History& history) {
+  history.tables_step = step;
+  for (const Json& given : member(record, "tables")) {
+    ScoreTable& table =
+        history.tables.emplace_back(ScoreTable{.title = word_in(given, "title"),
+                                               .heading = texts_of(member(given, "heading")),
+                                               .holds_counts = member(given, "counts") == true});
+    for (const Json& row : member(given, "rows")) table.rows.push_back(texts_of(row));
+  }
+}
+
 void add_to_ranks(const Json& values, double step, std::vector<Curve>& curves) {
   if (!values.is_array()) return;
   curves.resize(std::max(curves.size(), values.size()));
@@ -99,7 +116,8 @@ std::string state_of(const fs::path& folder, const History& history) {
   if (is_locked(folder)) return "running";
   // A run that was made longer has an older model/ until it ends again.
   std::error_code absent;
-  const auto exported = fs::last_write_time(folder / "model", absent);
+  const char* name = is_folder(folder / "model") ? "model" : "adapter";
+  const auto exported = fs::last_write_time(folder / name, absent);
   if (absent) return "unfinished";
   const bool is_current = exported >= fs::last_write_time(folder / "metrics.jsonl", absent);
   const bool is_at_end =
@@ -122,6 +140,8 @@ History History::read(const fs::path& folder) {
     if (member(record, "event") == "step") add_step(record, step, history);
     if (member(record, "event") == "eval") add_evaluation(record, step, history);
   });
+  read_records(folder / "evaluation.json",
+               [&](const Json& record, double step) { add_tables(record, step, history); });
   read_records(folder / "ranks.jsonl", [&](const Json& record, double step) {
     add_to_ranks(member(record, "seconds"), step, history.rank_seconds);
     add_to_ranks(member(record, "bytes"), step, history.rank_bytes);

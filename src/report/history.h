@@ -6,6 +6,7 @@
 
 #include "deck/deck.h"
 #include "files/files.h"
+#include "tasks/tally.h"
 
 namespace lockstep::report {
 
@@ -36,6 +37,8 @@ struct History {
   std::vector<Curve> rank_bytes;
   std::vector<Curve> rank_watts;  // these two only on GPUs
   std::vector<Curve> rank_megahertz;
+  std::vector<ScoreTable> tables;  // of the last evaluation
+  double tables_step = 0;
   std::vector<Launch> launches;
   std::vector<Setting> settings;
   std::string failures;  // the end of failures.log

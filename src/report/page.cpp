@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
+
+#include "files/quantities.h"
 
 #include "report/markup.h"
 #include "report/plot.h"
@@ -156,6 +159,41 @@ std::string overview(Runs runs) {
   return "<table>\n" + rows + "</table>\n";
 }
 
+// The greater a count, the darker its cell.
+std::string html_of(const ScoreTable& table) {
+  const auto count_in = [](const std::string& cell) { return parse_number(cell).value_or(0); };
+  double most = 1;
+  for (const std::vector<std::string>& row : table.rows) {
+    for (size_t i = 1; i < row.size(); ++i) most = std::max(most, count_in(row[i]));
+  }
+  std::vector<std::string> heading;
+  std::ranges::transform(table.heading, std::back_inserter(heading), escaped);
+  std::string html = table_row(heading, "th");
+  for (const std::vector<std::string>& row : table.rows) {
+    html += "<tr>";
+    for (size_t i = 0; i < row.size(); ++i) {
+      const double shade = table.holds_counts && i > 0 ? count_in(row[i]) / most : 0;
+      html += shade > 0 ? fmt::format("<td style=\"background: rgb(47 126 216 / {:.2f})\">",
+                                      0.6 * std::sqrt(shade))
+                        : "<td>";
+      html += escaped(row[i]) + "</td>";
+    }
+    html += "</tr>\n";
+  }
+  return "<table>\n" + html + "</table>\n";
+}
+
+std::string tables(Runs runs) {
+  std::string html;
+  for (const History& run : runs) {
+    for (const ScoreTable& table : run.tables) {
+      html += fmt::format("<h2>{} <small>{}, step {:.0f}</small></h2>\n{}", escaped(table.title),
+                          escaped(run.name), run.tables_step, html_of(table));
+    }
+  }
+  return html;
+}
+
 std::string failures(Runs runs) {
   std::string html;
   for (const History& run : runs) {
@@ -196,7 +234,7 @@ std::string page_of(Runs runs) {
   return fmt::format(
       "{}<title>{}</title>\n<h1>Lockstep report</h1>\n{}{}<main>\n{}</main>\n{}</html>\n",
       page_head, escaped(runs.front().name), overview(runs), failures(runs), Figures(runs).all(),
-      settings(runs));
+      tables(runs) + settings(runs));
 }
 
 }  // namespace lockstep::report

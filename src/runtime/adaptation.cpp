@@ -47,6 +47,10 @@ std::optional<int32_t> untrained_token(const ModelSource& source, const StoredWe
 // of tokens that the model never learnt.
 bool trains_in_full(const ModelSource& source, const Parameter& parameter) {
   if (parameter.block != no_block) return false;
+  // As PEFT saves them.
+  const bool is_classifier =
+      scores_classes(parameter.name) || parameter.name.starts_with("classifier.");
+  if (is_classifier && has_labels(head_of_class(source.config))) return true;
   const WordTables tables = source.model->word_tables();
   if (tables.has(parameter.name) && (source.adds_tokens || source.adapter_unties)) return true;
   const bool is_table = tables.is_table(parameter.name);

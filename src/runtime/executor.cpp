@@ -145,7 +145,7 @@ void Executor::Run::upload() {
     if (derive != nullptr && !derived_.contains(input.id)) derived_[input.id] = (*derive)(feed_);
     const std::span<const int32_t> column =
         derive != nullptr ? derived_[input.id] : feed_.column(name);
-    if (std::ssize(column) != to.rows || to.rows > graph_.largest(input).rows) {
+    if (std::ssize(column) != to.count() || to.rows > graph_.largest(input).rows) {
       throw RunError("the micro-batch's {} {} do not match the plan", column.size(), name);
     }
     if (to.rows == 0) continue;

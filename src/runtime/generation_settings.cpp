@@ -7,6 +7,7 @@
 #include "files/json.h"
 #include "models/encoder.h"
 #include "models/encoder_decoder.h"
+#include "tasks/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -105,6 +106,8 @@ ModelConfig with_trained_ids(const ModelSource& source, const TrainedIds& ids) {
   update("eos_token_id", is_list || ends.empty() ? one_or_list(ends) : Json(ends.front()));
   // The others compute with their padding token.
   if (is_a<Encoder>(source) || is_a<EncoderDecoder>(source)) return config;
+  // So does a head that reads the last token before the padding.
+  if (has_labels(head_of_class(config))) return config;
   // Its embedding would stop training in transformers, so an end token is not made the padding.
   Json padding = ids.id_of(config, "pad_token_id", TokenRole::pad);
   if (padding.is_number() && is_among(ends, padding.get<int32_t>())) {
@@ -148,9 +151,21 @@ ModelConfig with_trained_ids(ModelConfig settings, const ModelSource& source,
 
 std::function<DecodingRules()> decoding_rules_for(const Deck& deck, const ModelSource& source) {
   return [&deck, source] {
-    if (!deck.predict.generation_config || is_a<Encoder>(source)) return DecodingRules{};
-    DecodingRules rules =
-        DecodingRules::of(generation_config_of(source), sampling_for(deck).top_k != 1);
+    if (is_a<Encoder>(source) || has_labels(task_kind(deck).head)) return DecodingRules{};
+    ModelConfig settings = deck.predict.generation_config
+                               ? generation_config_of(source)
+                               : ModelConfig("{}", generation_config_file);
+    if (deck.predict.beams) settings.set_integer("num_beams", *deck.predict.beams);
+    if (deck.predict.length_penalty) settings.set("length_penalty", *deck.predict.length_penalty);
+    const bool samples = sampling_for(deck).top_k != 1;
+    DecodingRules rules = DecodingRules::of(settings, samples, task_kind(deck).searches_beams);
+    if (samples && rules.num_beams > 1) {
+      throw InputError("{}: a search of {} beams cannot draw tokens; set predict.beams=1",
+                       deck.where("predict.beams"), rules.num_beams);
+    }
+    if (deck.predict.length_penalty && rules.num_beams == 1) {
+      throw InputError("{}: it needs predict.beams", deck.where("predict.length_penalty"));
+    }
     // Another tokenizer has other ids.
     if (source.has_other_tokenizer && !source.config.is_from_deck("eos_token_id") &&
         !is_among(rules.end_tokens, source.tokenizer().end_token())) {
@@ -163,7 +178,7 @@ std::function<DecodingRules()> decoding_rules_for(const Deck& deck, const ModelS
 void save_configs(const ModelSource& source, const fs::path& to) {
   const TrainedIds ids(source);
   ModelConfig config = with_trained_ids(source, ids);
-  if (!is_a<Encoder>(source)) {
+  if (!is_a<Encoder>(source) && head_of_class(config) == HeadKind::words) {
     std::string settings;
     try {
       settings = with_trained_ids(generation_config_of(source), source, config, ids).to_json();

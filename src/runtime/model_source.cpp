@@ -93,8 +93,9 @@ void make_model_of(const Deck& deck, const ModelFiles& files, ModelSource& sourc
   const auto make = [&] {
     const auto lacks = [&](const std::string& tensor) { return files.lacks(tensor); };
     source.config = given;
-    ConfigReader reader(source.config, deck.model.dropout, task_kind(deck).head,
-                        {deck.keeps_first_edition(), lacks});
+    const TaskKind& kind = task_kind(deck);
+    ConfigReader reader(source.config, deck.model.dropout ? deck.model.dropout : kind.usual_dropout,
+                        kind.head, {deck.keeps_first_edition(), lacks});
     source.model = make_model(reader);
     source.options = reader.options();
   };
@@ -124,7 +125,12 @@ int64_t max_length_for(const Deck& deck, const ModelSizes& sizes) {
   return max_length;
 }
 
-ModelSource open(const Deck& deck, const ModelFiles& files) {
+LabelSurvey survey_labels(const Deck& deck) {
+  const auto survey = task_kind(deck).survey_labels;
+  return survey != nullptr ? survey(deck) : LabelSurvey{};
+}
+
+ModelSource open(const Deck& deck, const ModelFiles& files, const LabelSurvey& found) {
   const TaskKind& kind = task_kind(deck);
   const bool has_tokenizer = !files.tokenizer.empty();
   const auto tokenizer = std::make_shared<LazyTokenizer>(deck, files);
@@ -149,10 +155,13 @@ ModelSource open(const Deck& deck, const ModelFiles& files) {
   if (files.weights.empty() && has_tokenizer) {
     complete_new_config(deck, source.config, source.tokenizer());
   }
+  const LabelSet labels =
+      has_labels(kind.head) ? LabelSet(found, kind.head, source.config) : LabelSet();
   make_model_of(deck, files, source);
   source.max_length = max_length_for(deck, source.model->sizes());
-  source.task = kind.make({deck, source.model, source.config.text("model_type"), source.max_length,
-                           source.tokenizer, has_tokenizer, decoding_rules_for(deck, source)});
+  source.task =
+      kind.make({deck, source.model, source.config.text("model_type"), source.max_length,
+                 source.tokenizer, has_tokenizer, decoding_rules_for(deck, source), labels});
   return source;
 }
 
@@ -178,17 +187,22 @@ std::optional<SyntheticData> synthetic_data(const Deck& deck, std::shared_ptr<co
 }  // namespace
 
 ModelSource ModelSource::find(const Deck& deck, ModelParts parts) {
-  return open(deck, ModelFiles::locate(deck, parts));
+  return open(deck, ModelFiles::locate(deck, parts), survey_labels(deck));
 }
 
-ModelSource ModelSource::find(World& world, const Deck& deck, ModelParts parts) {
+ModelSource ModelSource::find(World& world, const Deck& deck, ModelParts parts, Labels labels) {
+  LabelSurvey survey;
+  if (labels == Labels::of_data && has_labels(task_kind(deck).head)) {
+    world.on_first_rank([&] { survey = survey_labels(deck); });
+    survey = LabelSurvey::from(unpack(world.broadcast(pack(survey.to_fields()))));
+  }
   progress::at("finding the model");
   ModelFiles found;
   world.on_first_rank([&] { found = ModelFiles::locate(deck, parts); });
   found = found.broadcast(world);
 
   std::optional<ModelSource> source;
-  world.together([&] { source = open(deck, found); });
+  world.together([&] { source = open(deck, found, survey); });
   require_agreement(world, {{"the digest of the model's config.json",
                              Digest().add(source.value().config.to_json()).hex()}});
   require_same_files(world, found.all());

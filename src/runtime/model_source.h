@@ -9,9 +9,14 @@ namespace lockstep {
 
 // The model that a deck asks for, short of its weights, and its task. The deck must outlive it.
 struct ModelSource {
+  // Where a head's classes come from.
+  enum class Labels { of_data, of_model };
+
   // Both fetch what is not here yet, up to `parts`. The second is collective, and rank 0 fetches.
   static ModelSource find(const Deck& deck, ModelParts parts);
-  static ModelSource find(World& world, const Deck& deck, ModelParts parts);
+
+  static ModelSource find(World& world, const Deck& deck, ModelParts parts,
+                          Labels labels = Labels::of_data);
 
   // For data.train or data.valid. A command that holds the run's folder gives `wants_stop`.
   CorpusRequest corpus(const Deck& deck, const std::string& split, int threads,

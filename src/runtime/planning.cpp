@@ -10,13 +10,6 @@
 namespace lockstep {
 namespace {
 
-DType working_type(const Deck& deck, const Hardware& hardware) {
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-    if (deck.precision == name_of(dtype)) return dtype;
-  }
-  return hardware.fastest_precision;
-}
-
 // A deck's mesh is for its training, and need not suit the launch that evaluates or predicts.
 Pinned pinned_by(const Deck& deck, const PlanRequest& request) {
   Pinned pinned{.micro_tokens = deck.batch.micro_tokens, .zero = deck.memory.zero};
@@ -55,7 +48,9 @@ PlanRequest request_for(const Deck& deck, const ModelSource& source, Mode mode,
                                ? std::optional(static_cast<float>(deck.optimizer.momentum))
                                : std::nullopt,
           .lora = mode == Mode::training ? lora_for(deck, source) : Lora{},
-          .dtype = working_type(deck, hardware),
+          .frozen = {mode == Mode::training ? deck.model.freeze : std::vector<std::string>(),
+                     deck.where("model.freeze")},
+          .dtype = float_type_named(deck.precision).value_or(hardware.fastest_precision),
           .batch_size = deck.batch.size,
           .max_length = source.max_length,
           .sequences_per_example = source.task->sequences_per_example(),

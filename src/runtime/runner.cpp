@@ -41,10 +41,17 @@ void ReplicaRunner::refuse_scores() const {
 
 std::vector<int32_t> ReplicaRunner::chosen_tokens() {
   const Tensor on_device = result(ops::Choice::result);
-  std::vector<int32_t> tokens(on_device.rows);
+  std::vector<int32_t> tokens(on_device.count());
   replica_.executor().device().download(on_device, tokens.data());
   if (std::ranges::count(tokens, kernels::ChooseTokens::not_finite) > 0) refuse_scores();
   return tokens;
+}
+
+std::vector<float> ReplicaRunner::chosen_scores() {
+  const Tensor on_device = result(ops::Choice::scores);
+  std::vector<float> scores(on_device.count());
+  replica_.executor().device().download(on_device, scores.data());
+  return scores;
 }
 
 std::vector<float> ReplicaRunner::scores(const std::string& name, int64_t columns) {

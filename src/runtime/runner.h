@@ -16,6 +16,7 @@ class ReplicaRunner final : public Runner {
   void run(const Feed& feed) override;
   std::vector<float> scores(const std::string& name, int64_t columns) override;
   std::vector<int32_t> chosen_tokens() override;
+  std::vector<float> chosen_scores() override;
   // Collective: this rank has no more runs for now.
   void finish();
 

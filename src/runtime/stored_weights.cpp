@@ -98,7 +98,7 @@ bool StoredWeights::lacks_head(const Parameter& parameter) const {
   if (!is_replaced && present.empty()) return true;
   const std::vector<int64_t>& shape =
       (is_replaced ? source_.adapter->file().at(change->whole) : base_.at(present.front())).shape;
-  return parameter.shape.front() == 1 && !shape.empty() && shape.front() > 1;
+  return scores_classes(parameter.name) && !shape.empty() && shape[0] != parameter.shape[0];
 }
 
 StoredWeights::Origin StoredWeights::find_origin(const Parameter& parameter) {

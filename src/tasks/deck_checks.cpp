@@ -103,7 +103,16 @@ std::vector<IdleKey> idle_keys(const Deck& deck, DeckUse use) {
       add_if(deck.predict.sample == "false", key, "predict.sample", "predict.sample is false");
     }
   }
+  for (const char* key : {"predict.beams", "predict.length_penalty"}) {
+    add_if(!kind.searches_beams, key, "task", fmt::format("task {} has no beam search", deck.task));
+  }
+  add_if(deck.predict.beams == 1, "predict.length_penalty", "predict.beams", "predict.beams is 1");
   if (use == DeckUse::predicting) return idle;
+
+  add_if(deck.lora.rank.has_value(), "model.freeze", "lora.rank",
+         "LoRA freezes the whole model; lora.targets chooses the layers to adapt");
+  add_if(!deck.lora.rank, "export.merge", "lora.rank", "without lora.rank there is no adapter");
+  add_if(!deck.exports.merge, "export.dtype", "export.merge", "an adapter is always in fp32");
 
   const std::string& schedule = deck.schedule.name;
   add_if(schedule == "constant" || schedule.starts_with("noam"), "schedule.min_ratio",

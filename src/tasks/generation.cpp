@@ -1,7 +1,6 @@
 #include "tasks/generation.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -65,9 +64,8 @@ void add_choice(Feed& feed, const GenerationRequest& request, std::span<const in
 
   const double uniform =
       request.key ? to_unit(draw(*request.key, request.first_draw + chosen.size())) : 0;
-  feed.columns[Choice::draws].push_back(std::bit_cast<int32_t>(static_cast<float>(uniform)));
-  feed.columns[Choice::penalties].push_back(
-      std::bit_cast<int32_t>(request.rules.repetition_penalty));
+  feed.add_real(Choice::draws, static_cast<float>(uniform));
+  feed.add_real(Choice::penalties, request.rules.repetition_penalty);
 }
 
 }  // namespace
@@ -83,7 +81,8 @@ kernels::Sampling sampling_for(const Deck& deck) {
 
 void score_or_choose_words(Graph& graph, const Head& head, const Deck& deck) {
   if (graph.mode() != Mode::generating) return score_words(graph, head);
-  ops::choose_tokens(graph, head.features, head.classifier, sampling_for(deck));
+  ops::choose_tokens(graph, head.features, head.classifier, sampling_for(deck),
+                     graph.settings().capacity[extents::ranked_tokens]);
 }
 
 void reserve_choices(Sizes& capacity, int64_t vocabulary) {
@@ -97,11 +96,7 @@ std::vector<std::vector<int32_t>> generate(Runner& runner, const Generator& gene
   while (true) {
     std::vector<Running>& running = scheduler.next_run();
     if (running.empty()) return results;
-    Feed feed = generator.pack(running);
-    for (const Running& one : running) {
-      add_choice(feed, requests[one.request], one.chosen, generator.vocabulary);
-    }
-    runner.run(feed);
+    choose_next(runner, generator.pack(running), generator.vocabulary, requests, running);
 
     const std::vector<int32_t> tokens = runner.chosen_tokens();
     std::vector<Running> unfinished;
@@ -115,6 +110,14 @@ std::vector<std::vector<int32_t>> generate(Runner& runner, const Generator& gene
     }
     running = std::move(unfinished);
   }
+}
+
+void choose_next(Runner& runner, Feed feed, int64_t vocabulary,
+                 std::span<const GenerationRequest> requests, std::span<const Running> running) {
+  for (const Running& one : running) {
+    add_choice(feed, requests[one.request], one.chosen, vocabulary);
+  }
+  runner.run(feed);
 }
 
 void add_to_cache(Feed& feed, int64_t first_row, int64_t known, int64_t fed) {

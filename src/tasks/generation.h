@@ -11,6 +11,11 @@
 // Generating for many prompts at once, with continuous batching over one KV cache.
 namespace lockstep {
 
+namespace extents {
+// The tokens that a beam search needs of each row; 0 without one.
+inline constexpr Extent ranked_tokens{"ranked_tokens", Extent::Kind::bound};
+}  // namespace extents
+
 // What the deck's section `predict` asks for.
 kernels::Sampling sampling_for(const Deck& deck);
 
@@ -48,6 +53,15 @@ struct Generator {
 // next.
 std::vector<std::vector<int32_t>> generate(Runner& runner, const Generator& generator,
                                            std::span<const GenerationRequest> requests);
+
+// The same by transformers' beam search, for requests of one token that all fit at once. The plan
+// must have extents::ranked_tokens. A run has a `Running` for each beam.
+std::vector<std::vector<int32_t>> search_beams(Runner& runner, const Generator& generator,
+                                               std::span<const GenerationRequest> requests);
+
+// Runs those, and leaves their choices with the runner.
+void choose_next(Runner& runner, Feed feed, int64_t vocabulary,
+                 std::span<const GenerationRequest> requests, std::span<const Running> running);
 
 // Tells a run of its next sequence, which has `known` keys from earlier runs and `fed` more.
 void add_to_cache(Feed& feed, int64_t first_row, int64_t known, int64_t fed);

@@ -63,9 +63,13 @@ void NextTokenTask::reserve(Sizes& capacity, Mode /*mode*/) const {
   reserve_choices(capacity, model_.sizes().vocabulary);
 }
 
+Head NextTokenTask::next_words(Graph& graph) const {
+  const Text text = text_inputs(graph);
+  return model_.word_head(graph, model_.states(graph, text, scored_selection(graph)));
+}
+
 void NextTokenTask::build(Graph& graph) const {
-  const Value states = model_.states(graph, text_inputs(graph));
-  score_or_choose_words(graph, model_.word_head(graph, scored_rows(graph, states)), deck());
+  score_or_choose_words(graph, next_words(graph), deck());
 }
 
 Feed NextTokenTask::pack(std::span<const Drawn> examples) const {

@@ -16,6 +16,8 @@ class NextTokenTask : public Task {
   int64_t context_length() const override;
 
  protected:
+  // For the rows that are scored.
+  Head next_words(Graph& graph) const;
   // The tokens that follow each prompt, given its request. They take its last type.
   std::vector<std::vector<int32_t>> go_on(std::span<const Prompt> prompts,
                                           std::span<const GenerationRequest> requests,

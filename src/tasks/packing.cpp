@@ -52,7 +52,7 @@ void pad_columns(Feed& feed, const Sizes& padded, const Graph& graph,
     if (column == feed.columns.end()) continue;
     const bool holds_offsets = info.rows.is(Extent::Kind::offsets);
     std::vector<int32_t>& values = column->second;
-    values.resize(info.rows.in(padded), holds_offsets ? int32_t{values.back()} : -1);
+    values.resize(info.rows.in(padded)*info.cols, holds_offsets ? int32_t{values.back()} : -1);
   }
   for (const Value input : inputs) {
     if (feed.columns.contains(graph[input].name + ".order")) sort_ids(feed, graph[input].name);

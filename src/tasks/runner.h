@@ -19,6 +19,8 @@ class Runner {
   virtual std::vector<float> scores(const std::string& name, int64_t columns) = 0;
   // Those of ops::choose_tokens.
   virtual std::vector<int32_t> chosen_tokens() = 0;
+  // With `ranked`. A banned token's is -infinity.
+  virtual std::vector<float> chosen_scores() = 0;
 };
 
 }  // namespace lockstep

@@ -28,6 +28,7 @@ RowLimits Task::limits() const {
           .type_vocabulary = sizes.types,
           .columns = known_columns(deck().task),
           .count_targets = [this](const Example& example) { return count_targets(example); },
+          .pairs_rows = pairs_rows(),
           .first_edition = deck().keeps_first_edition(),
           .renamed = deck().data.columns,
           .need = need()};
@@ -35,6 +36,14 @@ RowLimits Task::limits() const {
 
 void Task::score(const Evaluated& done, Runner& /*runner*/, Tally& tally) const {
   tally["accuracy"].add(done.totals.at("hits"), static_cast<double>(done.targets));
+}
+
+Scores Task::conclude(const Tally& tally) const {
+  Scores scores;
+  for (const auto& [name, ratio] : tally) {
+    if (ratio.count > 0) scores.metrics[name] = ratio.value();
+  }
+  return scores;
 }
 
 DecodingRules Task::decoding_rules(const std::vector<int32_t>& end_tokens) const {
@@ -70,6 +79,8 @@ void Task::check_prompt(const Record& record, std::span<const int32_t> tokens, i
     record.fail(fmt::format("token id {} is outside the model's vocabulary of {}", id, vocabulary));
   }
 }
+
+double with_own_digits(float value) { return std::strtod(fmt::to_string(value).c_str(), nullptr); }
 
 const std::string& prompt_text(const Record& record) {
   if (record.is_text()) return record.text();

@@ -11,6 +11,8 @@
 #include "graph/totals.h"
 #include "models/model.h"
 #include "tasks/generation.h"
+#include "tasks/label_set.h"
+#include "tasks/tally.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep {
@@ -28,6 +30,7 @@ struct TaskSetup {
   std::function<const Tokenizer&()> tokenizer;
   bool has_tokenizer = false;
   std::function<DecodingRules()> decoding_rules;
+  LabelSet labels;  // of a head that has classes
 
   // `kind` is for the refusal: "an encoder, such as bert".
   template <class Kind>
@@ -46,6 +49,8 @@ struct Drawn {
   uint64_t key = 0;
   uint64_t step_key = 0;  // for what all of a step's examples share
   bool in_training = false;
+  int64_t number = 0;  // in its data set
+  float baseline = 0;  // see Task::baselines
 
   // Random bits that dropout does not use.
   uint64_t choice(uint64_t counter) const;
@@ -57,19 +62,6 @@ struct Evaluated {
   int64_t targets = 0;
   Totals totals;
 };
-
-// Every metric is a sum over a count. Both add up over micro-batches and ranks before the division,
-// so neither can change it.
-struct Ratio {
-  double sum = 0;
-  double count = 0;
-
-  void add(double more, double of = 1) {
-    sum += more;
-    count += of;
-  }
-};
-using Tally = std::map<std::string, Ratio>;
 
 struct Prompt {
   Record record;
@@ -107,6 +99,9 @@ class Task {
     return {.tokens = random(setup_.max_length)};
   }
 
+  // Whether each example is two rows.
+  virtual bool pairs_rows() const { return false; }
+
   // Memory. An example costs its tokens, which are at most this many times data.max_length.
   virtual int64_t sequences_per_example() const { return 1; }
   // Sets the capacities of the task's own extents, and amends those of graph/extent.h. `mode` is
@@ -115,18 +110,27 @@ class Task {
 
   // The model with its head. It adds the loss to Totals or, in Mode::generating, keeps its results.
   virtual void build(Graph& graph) const = 0;
-  // A micro-batch for that graph, which may be empty. Its size of `targets` divides the loss.
+  // A micro-batch for that graph, which may be empty.
   virtual Feed pack(std::span<const Drawn> examples) const = 0;
+  // What the loss is the mean over.
+  virtual Extent targets() const { return extents::targets; }
   // Puts in any padding that does not belong at a column's end, and may lower the bounds in
   // `padded`. pad_columns does the rest.
   virtual void pad_within(Feed& /*feed*/, Sizes& /*padded*/) const {}
 
-  // Evaluation. The names are those of the tally, in the order of the report; one that counted
-  // nothing is left out. "perplexity" comes from the loss.
+  // A loss may need a number that the starting model gives each example. They are read from an
+  // evaluation before training begins, and come back in Drawn.
+  virtual bool needs_baselines() const { return false; }
+  virtual std::vector<float> baselines(Runner& /*runner*/) const { return {}; }
+
+  // Evaluation. The names are in the order of the report, and one that `conclude` does not give is
+  // left out. "perplexity" comes from the loss.
   virtual std::vector<std::string> metrics() const { return {"perplexity", "accuracy"}; }
   // Whether `score` may generate, as well as read what the evaluation kept.
   virtual bool generates_to_score() const { return false; }
   virtual void score(const Evaluated& done, Runner& runner, Tally& tally) const;
+  // From all ranks' tallies. By default, each that has counted something is a metric.
+  virtual Scores conclude(const Tally& tally) const;
 
   // Prediction. The record is a text, a JSON object, or the turns of a conversation as a list.
   virtual Example read_prompt(const Record& record) const = 0;
@@ -182,6 +186,9 @@ struct TaskKind {
   std::unique_ptr<Task> (*make)(const TaskSetup&);
   std::string_view usual_model;  // the type of a new model, unless the deck names one
   HeadKind head = HeadKind::words;
+  // For a head with labels: all those that the training data has.
+  LabelSurvey (*survey_labels)(const Deck&) = nullptr;
+  std::optional<double> usual_dropout;  // for model.dropout, if not the model's own
   // Optional. It runs before the model is made, so that the embedding grows with the tokenizer.
   void (*add_tokens)(const Deck&, Tokenizer&) = nullptr;
   // Whether all of model.add_tokens are words, even those in brackets, which are otherwise special.
@@ -190,6 +197,7 @@ struct TaskKind {
   // For check_deck: whether data.pack applies, the general keys that the task never reads, and,
   // optionally, those of its own that a deck leaves idle.
   bool packs_documents = false;
+  bool searches_beams = false;
   std::vector<std::string_view> unused_keys;
   std::vector<IdleKey> (*idle_keys)(const Deck&) = nullptr;
   // For `lockstep init`: what it says, and what it sets for a model that a laptop can train.
@@ -199,6 +207,9 @@ struct TaskKind {
 
   std::string_view name() const { return section.name; }
 };
+
+// For JSON: with a float's digits, not those of the double that equals it.
+double with_own_digits(float value);
 
 // The text of a prompt that is a text itself, or an object with `prompt` or `text`.
 const std::string& prompt_text(const Record& record);

@@ -20,6 +20,10 @@ const std::vector<TaskKind>& task_kinds() {
       LOCKSTEP_TASK(extractive),
       LOCKSTEP_TASK(fusion_qa),
       LOCKSTEP_TASK(chat),
+      LOCKSTEP_TASK(preference),
+      LOCKSTEP_TASK(classification),
+      LOCKSTEP_TASK(tagging),
+      LOCKSTEP_TASK(seq2seq),
       // clang-format on
   };
   return kinds;

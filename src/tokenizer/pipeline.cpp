@@ -57,6 +57,12 @@ std::optional<int32_t> Pipeline::id_of(std::string_view spelling) const {
   return place == places_.end() ? subwords.vocabulary.find(spelling) : added[place->second].id;
 }
 
+std::vector<int32_t> Pipeline::opening() const {
+  std::vector<int32_t> ids;
+  for (auto piece = single.begin(); piece->id >= 0; ++piece) ids.push_back(piece->id);
+  return ids;
+}
+
 std::vector<AddedToken> Pipeline::added_by_id() const {
   std::vector<AddedToken> tokens = added;
   std::ranges::sort(tokens, {}, &AddedToken::id);

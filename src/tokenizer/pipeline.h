@@ -24,14 +24,16 @@ struct Pipeline {
   Subwords subwords;
   DecoderOptions decoder;
 
-  std::vector<int32_t> opening;        // before a single text
-  std::optional<int32_t> closing;      // after it, if a task has wrapped texts itself
+  TextTemplate single{{}};
+  TextTemplate pair{{}, {TemplatePiece::second_text}};
+  bool is_wrapped_by_task = false;
   bool splits_special_tokens = false;  // text that spells one stays text
   std::array<std::optional<int32_t>, role_keys.size()> roles;
   bool closes_up_punctuation = false;  // readable() gives "it's." for "it 's ."
   ChatFiles chat;
   std::function<void(const Pipeline&, const fs::path& folder)> save;
 
+  std::vector<int32_t> opening() const;  // before a single text
   // An added token, or else one of the vocabulary.
   std::optional<int32_t> id_of(std::string_view spelling) const;
   bool has_added(std::string_view spelling) const { return places_.contains(spelling); }

@@ -72,7 +72,10 @@ class PipelineTokenizer final : public Tokenizer {
   }
 
   Coverage take_coverage() const override { return std::exchange(thread_coverage(), {}); }
-  std::vector<int32_t> opening_tokens() const override { return steps_.opening; }
+  std::vector<int32_t> opening_tokens() const override { return steps_.opening(); }
+  TextTemplate text_template(bool for_pair) const override {
+    return for_pair ? steps_.pair : steps_.single;
+  }
 
   std::string decode(std::span<const int32_t> ids) const override {
     std::string bytes;
@@ -159,8 +162,9 @@ class PipelineTokenizer final : public Tokenizer {
   }
 
   void wrap_texts(int32_t opening, int32_t closing) override {
-    steps_.opening = {opening};
-    steps_.closing = closing;
+    steps_.single = {{opening}, {}, {closing}};
+    steps_.pair = {{opening}, {}, {closing}, {TemplatePiece::second_text}, {closing}};
+    steps_.is_wrapped_by_task = true;
   }
 
   const std::string& chat_template() const override { return steps_.chat.usual_template; }

@@ -15,7 +15,7 @@ std::string spelling_of_id(const Pipeline& steps, int32_t id) {
 }
 
 Json post_processor_of(const Pipeline& steps) {
-  if (steps.opening.empty()) return {};
+  if (steps.single.size() == 1) return {};
   Json processor{{"type", "TemplateProcessing"}};
   const auto add_token = [&](const char* layout, int32_t id) {
     const std::string name = spelling_of_id(steps, id);
@@ -23,15 +23,13 @@ Json post_processor_of(const Pipeline& steps) {
         {"id", name}, {"ids", Json::array({id})}, {"tokens", Json::array({name})}};
     processor[layout].push_back({{"SpecialToken", {{"id", name}, {"type_id", 0}}}});
   };
-  const auto add_text = [&](const char* layout, const char* text) {
-    processor[layout].push_back({{"Sequence", {{"id", text}, {"type_id", 0}}}});
-    if (steps.closing) add_token(layout, *steps.closing);
-  };
-  for (const char* layout : {"single", "pair"}) {
-    for (const int32_t id : steps.opening) add_token(layout, id);
-    add_text(layout, "A");
+  for (const auto& [layout, pieces] : {std::pair{"single", steps.single}, {"pair", steps.pair}}) {
+    for (const TemplatePiece& piece : pieces) {
+      const char* text = piece.id == TemplatePiece::first_text ? "A" : "B";
+      piece.id >= 0 ? add_token(layout, piece.id)
+                    : processor[layout].push_back({{"Sequence", {{"id", text}, {"type_id", 0}}}});
+    }
   }
-  add_text("pair", "B");
   return processor;
 }
 
@@ -42,7 +40,7 @@ void state_special_tokens(const TokenizerClass* named_class, const Pipeline& ste
     if (!item.key().ends_with("_special_tokens") || !item->is_structured()) continue;
     for (Json& token : *item) token = content_of(token);
   }
-  const bool wraps_texts = named_class != nullptr && named_class->wraps_texts;
+  const bool wraps_texts = named_class != nullptr && !named_class->single.empty();
   for (size_t role = 0; role < role_keys.size(); ++role) {
     const std::optional<int32_t> id = steps.roles[role];
     const std::string spelling = id ? spelling_of_id(steps, *id) : "";
@@ -69,7 +67,7 @@ Json config_for_saving(Json config, const TokenizerClass* named_class, const Pip
   }
   if (!steps.first_edition &&
       (config.contains("add_bos_token") || config["tokenizer_class"] == "LlamaTokenizer")) {
-    config["add_bos_token"] = !steps.opening.empty();
+    config["add_bos_token"] = !steps.opening().empty();
   }
   return config;
 }
@@ -89,7 +87,8 @@ void save_tokenizer(const TokenizerOrigin& origin, const Pipeline& steps, const 
   write_file(folder / config_file, json_text(config, 2) + "\n");
 
   const bool has_whole = is_file(folder / whole_file);
-  const bool is_wrapped = steps.closing && !(has_class && origin.used_class->wraps_texts);
+  const bool is_wrapped =
+      steps.is_wrapped_by_task && !(has_class && !origin.used_class->single.empty());
   const bool is_new =
       has_class && (is_overruled || origin.folder.empty() || (is_wrapped && !has_whole));
   const bool has_changed = is_wrapped || steps.added.size() != origin.added_in_whole_file;

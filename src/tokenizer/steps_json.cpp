@@ -218,27 +218,39 @@ DecoderOptions read_decoder(const Json& tokenizer, bool first_edition, const std
   return options;
 }
 
-// The ids that one post-processor puts before a single text.
-Json opening_of(const Json& step, const std::string& file) {
+// What one post-processor makes of a text or a pair. An id is checked by `token`.
+template <class Token>
+TextTemplate template_of(const Json& step, bool for_pair, const Token& token,
+                         const std::string& file) {
+  constexpr int32_t second = TemplatePiece::second_text;
   const Json& type = member(step, "type");
-  Json ids = Json::array();
   if (type == "BertProcessing" || type == "RobertaProcessing") {
-    const Json& token = member(step, "cls");
-    ids.push_back(token.is_array() && token.size() == 2 ? token[1] : token);
-  } else if (type == "TemplateProcessing") {
-    for (const Json& piece : member(step, "single")) {
-      if (piece.contains("Sequence")) break;
-      const std::string name = string_of(member(member(piece, "SpecialToken"), "id"));
-      const Json& more = member(member(member(step, "special_tokens"), name), "ids");
-      if (!more.is_array() || ids.size() + more.size() > 64) {
-        throw InputError("{}: post_processor: expected a few ids for {}", file, excerpt(name));
-      }
-      ids.insert(ids.end(), more.begin(), more.end());
-    }
-  } else if (type != "ByteLevel") {
-    refuse_option(file, "post_processor", step);
+    const auto id_of = [&](const char* role) {
+      const Json& named = member(step, role);
+      return token(named.is_array() && named.size() == 2 ? named[1] : named);
+    };
+    const int32_t cls = id_of("cls"), sep = id_of("sep");
+    if (!for_pair) return {{cls}, {}, {sep}};
+    if (type == "BertProcessing") return {{cls}, {}, {sep}, {second, 1}, {sep, 1}};
+    return {{cls}, {}, {sep}, {sep}, {second}, {sep}};
   }
-  return ids;
+  if (type != "TemplateProcessing") refuse_option(file, "post_processor", step);
+  TextTemplate pieces;
+  for (const Json& piece : member(step, for_pair ? "pair" : "single")) {
+    const Json& own = member(piece, piece.contains("Sequence") ? "Sequence" : "SpecialToken");
+    const std::string name = string_of(member(own, "id"));
+    const int32_t type_id = member(own, "type_id") == 1 ? 1 : 0;
+    if (piece.contains("Sequence")) {
+      pieces.push_back({name == "B" ? second : TemplatePiece::first_text, type_id});
+      continue;
+    }
+    const Json& ids = member(member(member(step, "special_tokens"), name), "ids");
+    if (!ids.is_array() || pieces.size() + ids.size() > 64) {
+      throw InputError("{}: post_processor: expected a few ids for {}", file, excerpt(name));
+    }
+    for (const Json& id : ids) pieces.push_back({token(id), type_id});
+  }
+  return pieces;
 }
 
 }  // namespace
@@ -252,19 +264,26 @@ void read_steps(const Json& tokenizer, const std::string& file, Pipeline& steps)
   steps.decoder = read_decoder(tokenizer, steps.first_edition, file);
 }
 
-std::vector<int32_t> read_opening(const Json& tokenizer, int32_t tokens, const std::string& file) {
-  std::vector<int32_t> opening;
+TextTemplate read_text_template(const Json& tokenizer, bool for_pair, int32_t tokens,
+                                const std::string& file) {
+  const auto token = [&](const Json& id) {
+    if (id.is_number_unsigned() && id < tokens) return id.get<int32_t>();
+    throw InputError("{}: post_processor: {} is not the id of a token", file,
+                     excerpt(json_text(id)));
+  };
+  TextTemplate pieces = for_pair ? Pipeline().pair : Pipeline().single;
+  bool is_first = true;
   for (const Json* step : steps_of(tokenizer, "post_processor", "processors", file)) {
-    const Json ids = opening_of(*step, file);
-    for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
-      if (!id->is_number_unsigned() || id->get<uint64_t>() >= static_cast<uint64_t>(tokens)) {
-        throw InputError("{}: post_processor: {} is not the id of a token", file,
-                         excerpt(json_text(*id)));
-      }
-      opening.insert(opening.begin(), id->get<int32_t>());
-    }
+    if (member(*step, "type") == "ByteLevel") continue;
+    // A later one wraps what the first has made, as one text.
+    TextTemplate outer = template_of(*step, for_pair && is_first, token, file);
+    const auto text = std::ranges::find(outer, TemplatePiece::first_text, &TemplatePiece::id);
+    if (text == outer.end()) continue;
+    if (!std::exchange(is_first, false))
+      outer.insert(outer.erase(text), pieces.begin(), pieces.end());
+    pieces = std::move(outer);
   }
-  return opening;
+  return pieces;
 }
 
 Json character_map_step(std::string_view map) {

@@ -34,7 +34,8 @@ class FolderReader {
     if (steps_.first_edition) {
       steps_.subwords.most_word_bytes = std::numeric_limits<int32_t>::max();
     } else {
-      steps_.opening = opening();
+      steps_.single = text_template(false);
+      steps_.pair = text_template(true);
     }
     if (steps_.subwords.kind == Subwords::Kind::word_piece && !steps_.subwords.unknown) {
       throw InputError("{}: WordPiece needs an unk_token that is in its vocabulary", steps_.source);
@@ -244,19 +245,31 @@ class FolderReader {
   }
 
   // transformers 5 reads add_bos_token only where there is no tokenizer.json.
-  std::vector<int32_t> opening() const {
-    const bool class_decides = class_ != nullptr && class_->wraps_texts;
+  TextTemplate text_template(bool for_pair) const {
+    const bool class_decides = class_ != nullptr && !class_->single.empty();
     if (!class_decides && !whole_.is_null()) {
-      return read_opening(whole_, steps_.size(), folder_ / whole_file);
+      TextTemplate pieces =
+          read_text_template(whole_, for_pair, steps_.size(), folder_ / whole_file);
+      const Json& inputs = setting("model_input_names");
+      if (std::find(inputs.begin(), inputs.end(), "token_type_ids") != inputs.end()) return pieces;
+      for (TemplatePiece& piece : pieces) piece.type = 0;
+      return pieces;
     }
-    std::optional<TokenRole> role = class_->opening;
-    if (!role && whole_.is_null() && class_->kind != Subwords::Kind::unigram &&
-        flag("add_bos_token")) {
-      role = TokenRole::bos;
+    std::string_view letters = for_pair ? class_->pair : class_->single;
+    if (whole_.is_null() && (letters.empty() || letters == "A" || letters == "AB")) {
+      letters = flag("add_bos_token") ? (for_pair ? "bAbB" : "bA") : (for_pair ? "AB" : "A");
     }
-    const std::optional<int32_t> id =
-        role ? steps_.roles[static_cast<size_t>(*role)] : std::nullopt;
-    return id ? std::vector{*id} : std::vector<int32_t>();
+    TextTemplate pieces;
+    int32_t type = 0;
+    for (const char letter : letters) {
+      if (letter == 'A') pieces.push_back({TemplatePiece::first_text, type});
+      if (letter == 'B') pieces.push_back({TemplatePiece::second_text, type});
+      if (letter == '|') ++type;
+      const size_t role = std::string_view("becs").find(letter);  // as TokenRole counts
+      if (role == std::string_view::npos) continue;
+      if (const std::optional<int32_t> id = steps_.roles[role]) pieces.push_back({*id, type});
+    }
+    return pieces;
   }
 
   fs::path folder_;

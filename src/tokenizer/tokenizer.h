@@ -18,6 +18,15 @@ namespace lockstep {
 // has only one of them, and so do eos and sep.
 enum class TokenRole : uint8_t { bos, eos, cls, sep, pad, mask, unk };
 
+// What transformers puts around a text, or a pair: special tokens, and the places of the texts.
+struct TemplatePiece {
+  static constexpr int32_t first_text = -1, second_text = -2;
+
+  int32_t id = first_text;
+  int32_t type = 0;
+};
+using TextTemplate = std::vector<TemplatePiece>;
+
 // Text to ids and back. Its const members are safe to use from many threads at once.
 class Tokenizer {
  public:
@@ -30,6 +39,8 @@ class Tokenizer {
   virtual Coverage take_coverage() const = 0;
   // What transformers puts before a single text, such as Llama's BOS.
   virtual std::vector<int32_t> opening_tokens() const = 0;
+  // Its types are 0 unless transformers hands them to the model.
+  virtual TextTemplate text_template(bool for_pair) const = 0;
   // The tokens' bytes, end to end, to be shown after the text that came before them: they can
   // start with a space and end inside a character. An id that the tokenizer lacks, as a model with
   // a larger vocabulary can produce, gives nothing.

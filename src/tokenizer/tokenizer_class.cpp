@@ -114,9 +114,9 @@ std::span<const TokenizerClass> tokenizer_classes() {
        {end, end, "", "", "", "", end}, gpt2_steps},
       {"RobertaTokenizer", {"roberta"},
        {"bart", "longformer", "BartTokenizer", "LongformerTokenizer"}, byte_bpe, "vocab.json",
-       roberta, gpt2_steps, true, TokenRole::cls},
+       roberta, gpt2_steps, "cAs", "cAssBs"},
       {"GPTNeoXTokenizer", {}, {"gpt_neox"}, byte_bpe, "vocab.json",
-       {end, end, "", "", "<|padding|>", "", end}, neox_steps, true},
+       {end, end, "", "", "<|padding|>", "", end}, neox_steps, "A", "AB"},
       {"Qwen2Tokenizer", {"qwen2", "qwen3"}, {"qwen2_moe", "qwen3_moe"}, byte_bpe, "vocab.json",
        {"", end, "", "", end, "", end}, qwen2_steps},
       {"LlamaTokenizer", {}, {}, character_bpe, "tokenizer.model",
@@ -124,13 +124,13 @@ std::span<const TokenizerClass> tokenizer_classes() {
       {"BertTokenizer", {"bert", "distilbert"},
        {"electra", "ConvBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer",
         "SqueezeBertTokenizer"}, word_piece, "vocab.txt",
-       {"", "", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "[UNK]"}, bert_steps, true, TokenRole::cls},
+       {"", "", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "[UNK]"}, bert_steps, "cAs", "cAs|Bs"},
       {"XLMRobertaTokenizer", {"xlm-roberta"}, {}, unigram, "sentencepiece.bpe.model", roberta,
-       xlm_roberta_steps, true, TokenRole::bos},
+       xlm_roberta_steps, "bAe", "bAeeBe"},
       {"T5Tokenizer", {"t5"}, {"mt5", "MT5Tokenizer"}, unigram, "spiece.model",
-       {"", "</s>", "", "", "<pad>", "", "<unk>"}, t5_steps, true},
+       {"", "</s>", "", "", "<pad>", "", "<unk>"}, t5_steps, "Ae", "AeBe"},
       {"XLNetTokenizer", {"xlnet"}, {}, unigram, "spiece.model",
-       {"<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<unk>"}, xlnet_steps, true}};
+       {"<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<unk>"}, xlnet_steps, "As||c", "As|Bs|c"}};
   // clang-format on
   return classes;
 }

@@ -20,8 +20,10 @@ struct TokenizerClass {
   // Its steps as tokenizer.json would hold them, but for `model`, whose options it sets.
   // `character_maps` is a list of the files' own such normalizers.
   Json (*steps)(const Json& config, const Json& character_maps, Subwords& subwords);
-  bool wraps_texts = false;  // with its own tokens, whatever post_processor says
-  std::optional<TokenRole> opening;
+  // Its own templates for a text and a pair, if it does not heed post_processor. A and B are the
+  // texts, and b, e, c and s are bos, eos, cls and sep. Token types count up at each |.
+  std::string_view single;
+  std::string_view pair;
 };
 
 // The class that leaves every step to tokenizer.json.

@@ -22,8 +22,9 @@ Json json_of(const Subwords& subwords);
 
 // The normalizers, the splitters and the decoder, for the subwords that `steps` has.
 void read_steps(const Json& tokenizer, const std::string& file, Pipeline& steps);
-// What post_processor puts before a single text. Its ids must be below `tokens`.
-std::vector<int32_t> read_opening(const Json& tokenizer, int32_t tokens, const std::string& file);
+// Of post_processor. Its ids must be below `tokens`.
+TextTemplate read_text_template(const Json& tokenizer, bool for_pair, int32_t tokens,
+                                const std::string& file);
 // The normalizer that holds SentencePiece's character map.
 Json character_map_step(std::string_view map);
 // A part such as "normalizer" as a list. A Sequence holds its own under the name `sequence`.

@@ -13,8 +13,8 @@ DiskUse::DiskUse(const Deck& deck, const Plan& plan, int64_t steps, int64_t firs
                            : plan.saved_bytes() * plan.mesh().ranks()),
       exports(deck.train.keep_best ? 2 : 1),
       export_bytes(plan.parameter_count() * size_of(DType::f32)) {
-  // Frozen weights are saved only if no model folder has them.
-  if (deck.model.from.empty()) {
+  // LoRA's base is saved only if no model folder has it.
+  if (plan.request.lora ? deck.model.from.empty() : plan.mesh().splits_model()) {
     checkpoint_bytes += (plan.parameter_count() - plan.trained_count()) * size_of(DType::f32);
   }
   const auto before_the_end = [&](int64_t every) {

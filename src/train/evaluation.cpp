@@ -33,7 +33,7 @@ double score_batch(Replica& replica, const Task& task, const Batch& batch, Tally
     const Totals totals = replica.executor().take_totals();
     loss += totals.at(loss_total);
     if (scores && std::isfinite(loss)) {
-      task.score({batch.examples[i], batch.feeds[i].sizes[extents::targets], totals}, runner,
+      task.score({batch.examples[i], batch.feeds[i].sizes[task.targets()], totals}, runner,
                  speaks ? tally : unheard);
     }
     runner.finish();
@@ -42,20 +42,15 @@ double score_batch(Replica& replica, const Task& task, const Batch& batch, Tally
 }
 
 // The one place where the ranks' metrics meet.
-void reduce_metrics(World& world, const Task& task, Tally& tally, EvalRecord& record) {
-  const std::vector<std::string> names = task.metrics();
-  std::vector<double> sums;
-  for (const std::string& name : names)
-    sums.insert(sums.end(), {tally[name].sum, tally[name].count});
-  world.sum(sums);
-  for (size_t i = 0; i < names.size(); ++i) {
-    const Ratio ratio{sums[2 * i], sums[2 * i + 1]};
-    if (names[i] == "perplexity") {
-      record.metrics.emplace_back(names[i], std::exp(record.loss));
-    } else if (ratio.count > 0) {
-      record.metrics.emplace_back(names[i], ratio.sum / ratio.count);
-    }
+void reduce_metrics(World& world, const Task& task, const Tally& own, EvalRecord& record) {
+  Tally tally;
+  for (const Fields& of_rank : world.all_gather_fields(own.to_fields())) tally.add(of_rank);
+  Scores scores = task.conclude(tally);
+  scores.metrics["perplexity"] = std::exp(record.loss);
+  for (const std::string& name : task.metrics()) {
+    if (scores.metrics.contains(name)) record.metrics.emplace_back(name, scores.metrics[name]);
   }
+  record.tables = std::move(scores.tables);
 }
 
 }  // namespace

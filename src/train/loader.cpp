@@ -52,13 +52,15 @@ Batch DataLoader::load(int64_t step, int rank, size_t most_feeds) const {
     if (places.empty() && !batch.feeds.empty() && !ranks_meet_each_turn) break;
     std::vector<Drawn>& drawn = batch.examples.emplace_back();
     for (const int64_t place : places) {
-      drawn.push_back({data_.read(examples[place]), draw(step_key, examples[place]), step_key,
-                       mode_ == Mode::training});
+      const int64_t number = examples[place];
+      drawn.push_back({data_.read(number), draw(step_key, number), step_key,
+                       mode_ == Mode::training, number,
+                       data_.baselines.empty() ? 0 : data_.baselines[number]});
       progress::beat();
     }
     Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
     batch.tokens += feed.sizes[extents::tokens];
-    if (request.mesh.speaks()) batch.targets += feed.sizes[extents::targets];
+    if (request.mesh.speaks()) batch.targets += feed.sizes[task_.targets()];
     if (mode_ != Mode::training) continue;
     batch.flops += model_flops(unsplit_ ? *unsplit_ : plan_, feed) / request.mesh.model_ranks();
     if (!request.pads()) continue;

@@ -267,11 +267,11 @@ class Loop {
     world_.on_first_rank([&] {
       Checkpoint checkpoint(run_.checkpointer.path_of(state_.step));
       checkpoint.use_base(run_.model.weights);  // it may have moved since the save
-      if (!export_model(checkpoint, output / name, adapter != nullptr ? output / adapter : ""))
-        return;
-      log::info("wrote {}{}, of step {}", (output / name).string(),
-                run_.lora && adapter != nullptr ? " and " + (output / adapter).string() : "",
-                state_.step);
+      const fs::path model = output / name, beside = adapter && run_.lora ? output / adapter : "";
+      if (!export_model(checkpoint, deck_.exports, model, beside)) return;
+      const bool has_model = deck_.exports.merge || beside.empty();
+      log::info("wrote {}{}{}, of step {}", has_model ? model.string() : "",
+                has_model && !beside.empty() ? " and " : "", beside.string(), state_.step);
     });
   }
 
@@ -327,12 +327,11 @@ bool is_over(const Deck& deck, const RunState& state, int64_t total_steps) {
 }
 
 bool has_ended(const Deck& deck, const Checkpoint& checkpoint, int64_t total_steps) {
-  const auto has = [&](const char* name) {
-    return is_export_of(checkpoint, fs::path(deck.output) / name);
-  };
-  const Manifest& manifest = checkpoint.manifest();
-  return is_over(deck, manifest.state, total_steps) && has("model") &&
-         (!manifest.lora || has("adapter")) && (!has_new_best(deck, manifest.state) || has("best"));
+  const fs::path output = deck.output;
+  const RunState& state = checkpoint.manifest().state;
+  return is_over(deck, state, total_steps) &&
+         is_exported(checkpoint, deck.exports, output / "model", output / "adapter") &&
+         (!has_new_best(deck, state) || is_exported(checkpoint, deck.exports, output / "best"));
 }
 
 ExitCode train_to_end(Run& run) { return Loop(run).run(); }

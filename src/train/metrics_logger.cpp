@@ -66,7 +66,7 @@ GrowingFile continued_from(const RunState& state, const fs::path& path) {
 
 MetricsLogger::MetricsLogger(const fs::path& output, Replica& replica, const RunState& state,
                              int64_t total_steps)
-    : replica_(replica), first_step_(state.step + 1), total_steps_(total_steps) {
+    : replica_(replica), output_(output), first_step_(state.step + 1), total_steps_(total_steps) {
   const DeviceInfo device = replica.executor().device().info();
   if (device.kind == DeviceKind::cuda) sensors_.emplace(device.identity);
   replica.world().on_first_rank([&] {
@@ -108,6 +108,8 @@ void MetricsLogger::add(const StepRecord& record, double busy_seconds) {
 void MetricsLogger::add(const EvalRecord& record) {
   if (!files_) return;
   files_->metrics.append(record.json({{"time", unix_time()}}) + '\n');
+  if (!record.tables.empty())
+    write_file(output_ / "evaluation.json", record.json(record.tables_json()) + '\n');
   files_->events.add(record.step, record.scalars());
 }
 

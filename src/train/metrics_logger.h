@@ -34,6 +34,7 @@ class MetricsLogger {
   };
 
   Replica& replica_;
+  fs::path output_;
   int64_t first_step_;
   int64_t total_steps_;
   std::optional<Files> files_;

@@ -56,6 +56,17 @@ std::string EvalRecord::json(const OrderedJson& more_fields) const {
   return record.dump();
 }
 
+OrderedJson EvalRecord::tables_json() const {
+  OrderedJson all = OrderedJson::object();
+  for (const ScoreTable& table : tables) {
+    all["tables"].push_back({{"title", table.title},
+                             {"heading", table.heading},
+                             {"rows", table.rows},
+                             {"counts", table.holds_counts}});
+  }
+  return all;
+}
+
 std::string EvalRecord::for_people() const {
   std::string text = fmt::format("step {}: validation loss {:.4f}", step, loss);
   for (const auto& [name, value] : metrics) {

@@ -6,6 +6,7 @@
 
 #include "core/mesh.h"
 #include "files/json.h"
+#include "tasks/tally.h"
 
 // The lines of metrics.jsonl, and the same numbers for TensorBoard.
 namespace lockstep {
@@ -41,10 +42,12 @@ struct EvalRecord {
   Scalars metrics;  // the task's
   Counts discards;
   Scalars sources;  // the loss on each, if there are several
+  std::vector<ScoreTable> tables;
 
   std::string json(const OrderedJson& more_fields = OrderedJson::object()) const;
   Scalars scalars() const;
   std::string for_people() const;
+  OrderedJson tables_json() const;  // {"tables": [...]}, or an empty object
   // The loss or a metric, negated if higher is better.
   double badness(const std::string& metric) const;
 };

@@ -13,7 +13,7 @@ Saver::Saver(const Deck& deck, const ModelSource& model, Replica& replica,
       replica_(replica),
       world_(replica.world()),
       checkpointer_(checkpointer),
-      slice_(replica.plan(), !model.weights.empty()),
+      slice_(replica.plan(), !model.weights.empty() && replica.plan().request.lora),
       index_(slice_.index(world_)) {
   if (!saves_midway) return;
   const int64_t bytes = slice_.values() * size_of(DType::f32);

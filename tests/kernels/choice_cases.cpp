@@ -78,6 +78,14 @@ void add_choice_cases(Cases& cases) {
       check_each_way(rig, s, [&](int64_t) { return 2 * rig.random_normal(); });
     });
   }
+  add_case(cases, "ChooseTokens", "for_beams", [](Rig& rig) {
+    for (const Shape s : {Shape{3, 6}, {4, 1031}}) {
+      ChooseTokens k = choice(rig, s, [&](int64_t) { return 2 * rig.random_normal(); });
+      k.tokens = rig.tensor(i32, s.rows, 6, [](int64_t) { return -7; });
+      k.scores = rig.output(f32, s.rows, 6);
+      rig.check(k);
+    }
+  });
   add_case(cases, "ChooseTokens", "ties", [](Rig& rig) {
     const double few[] = {-1, -0.0, 0.0, 1};
     check_each_way(rig, {9, 70}, [&](int64_t) { return few[rig.integers(1, 0, 4)[0]]; });

@@ -26,11 +26,44 @@ void binary_cross_entropies(Rig& rig, DType dtype) {
     for (const bool write_gradient : {false, true}) {
       Tensor logits = rig.normal(dtype, s.rows, 1, write_gradient ? 3 : 60, {.gap = s.width - 1});
       logits.cols = s.width;
-      rig.check(BinaryCrossEntropy{logits, rig.column(rig.integers(s.rows, padding_label, 2)),
-                                   rig.output(DType::f32, s.rows, 1),
-                                   write_gradient ? rig.number(12.5) : Tensor{}});
+      rig.check(PointwiseLoss{logits, rig.column(rig.integers(s.rows, padding_label, 2)),
+                              rig.output(DType::f32, s.rows, 1),
+                              write_gradient ? rig.number(12.5) : Tensor{}});
     }
   }
+}
+
+void several_classes(Rig& rig, DType dtype) {
+  using enum PointwiseLoss::Kind;
+  for (const auto kind : {binary_cross_entropy, squared_error}) {
+    for (const int64_t classes : {1, 45}) {
+      Tensor logits = rig.normal(dtype, 9, classes, 3, {.gap = 3});
+      logits.cols += 3;
+      const auto target = [&](int64_t) {
+        return kind == squared_error ? rig.random_normal() : rig.integers(1, 0, 2)[0];
+      };
+      rig.check(PointwiseLoss{logits, rig.column(rig.integers(9, padding_label, 1)),
+                              rig.output(DType::f32, 9, 1), rig.number(12.5),
+                              rig.tensor(DType::f32, 9, classes, target), kind});
+    }
+  }
+}
+
+// The last pair is padding, and so are the last tokens.
+void ranked_pairs(Rig& rig) {
+  using enum DType;
+  PairwiseLoss k{rig.normal(f32, 160, 1, 5),
+                 rig.column({0, 3, 4, 4, 80, 151, 155}),
+                 rig.column({0, 0, 0, padding_label}),
+                 rig.normal(f32, 4, 1, 10),
+                 0.25f,
+                 rig.output(f32, 4, 1),
+                 rig.output(f32, 4, PairwiseLoss::columns)};
+  rig.check(k);
+  k.results = {};
+  k.grad_scale = rig.number(12.5);
+  k.grads = rig.output(f32, 160, 1);
+  rig.check(k);
 }
 
 // The padding stays NaN.
@@ -88,7 +121,9 @@ void add_loss_cases(Cases& cases) {
     rig.check(cross_entropy(rig, dtype, few, 3, true));
     rig.check(cross_entropy(rig, dtype, few, round_up(s.width, 128) - s.width, true));
   });
-  add_typed(cases, "BinaryCrossEntropy", "padded_or_not", binary_cross_entropies);
+  add_typed(cases, "PointwiseLoss", "padded_or_not", binary_cross_entropies);
+  add_typed(cases, "PointwiseLoss", "several_classes", several_classes);
+  add_case(cases, "PairwiseLoss", "ragged", ranked_pairs);
   add_typed(cases, "SplitCrossEntropy", "three_ranks", [](Rig& rig, DType dtype) {
     split_cross_entropy(rig, dtype, 2, 1, true);
     split_cross_entropy(rig, dtype, 1100, 52, false);

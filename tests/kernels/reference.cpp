@@ -178,17 +178,60 @@ void compute(const SplitCrossEntropy& split, Mirror& m) {
   }
 }
 
-void compute(const BinaryCrossEntropy& k, Mirror& m) {
-  const Matrix logits = m[k.logits], labels = m[k.labels], losses = m[k.losses];
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+void compute(const PointwiseLoss& k, Mirror& m) {
+  const Matrix logits = m[k.logits], targets = m[k.targets ? k.targets : k.labels];
+  const bool squares = k.kind == PointwiseLoss::Kind::squared_error;
+  const auto classes = static_cast<double>(k.classes());
   for (int64_t i = 0; i < k.logits.rows; ++i) {
     if (clear_if_padding(k, m, i)) continue;
-    const double yes = 1 / (1 + std::exp(-logits(i))), no = 1 / (1 + std::exp(logits(i)));
-    const double loss = -std::log(labels(i) == 1 ? yes : no);
-    losses.at(i) = {loss, fp32_slack * (1 + loss)};
-    if (!k.grad_scale) continue;
-    const double grad = m[k.grad_scale](0) * (labels(i) == 1 ? -no : yes);
-    logits.at(i) = {grad, fp32_slack * (std::abs(grad) + 0x1p-100)};
-    for (int64_t j = 1; j < k.logits.cols; ++j) logits.at(i, j) = {0, 0};
+    double loss = 0;
+    for (int64_t j = 0; j < k.classes(); ++j) {
+      const double x = logits(i, j), y = targets(i, j), yes = sigmoid(x), no = sigmoid(-x);
+      loss += (squares ? (x - y) * (x - y) : -y * std::log(yes) - (1 - y) * std::log(no)) / classes;
+      if (!k.grad_scale) continue;
+      const double slope = squares ? 2 * (x - y) : (1 - y) * yes - y * no;
+      const double grad = m[k.grad_scale](0) * slope / classes;
+      logits.at(i, j) = {grad, fp32_slack * (std::abs(grad) + 0x1p-100)};
+    }
+    m[k.losses].at(i) = {loss, fp32_slack * (1 + loss)};
+    for (int64_t j = k.classes(); j < k.logits.cols && k.grad_scale; ++j) logits.at(i, j) = {0, 0};
+  }
+}
+
+void compute(const PairwiseLoss& k, Mirror& m) {
+  for (int64_t i = 0; i < k.labels.rows; ++i) {
+    const bool counts = m[k.labels](i) != padding_label;
+    const auto start = [&](int64_t side) {
+      return counts ? std::lround(m[k.offsets](2 * i + side)) : 0;
+    };
+    const auto sign = [&](int64_t token) { return token < start(1) ? -1 : 1; };
+    double difference = 0;
+    for (int64_t t = start(0); t < start(2); ++t) difference += sign(t) * m[k.token_losses](t);
+    const double baseline = counts ? m[k.baselines](i) : 0;
+    const double margin = k.beta * (difference - baseline);
+    const double slack = fp32_slack * (1 + k.beta * (std::abs(difference) + std::abs(baseline)));
+    m[k.losses].at(i) = {counts ? -std::log(sigmoid(margin)) : 0, slack};
+    if (k.results) {
+      m[k.results].at(i, PairwiseLoss::difference) = {difference, 0};
+      m[k.results].at(i, PairwiseLoss::margin) = {margin, slack};
+    }
+    for (int64_t t = start(0); t < start(2) && k.grad_scale; ++t) {
+      const double size = m[k.grad_scale](0) * k.beta * sigmoid(-margin);
+      m[k.grads].at(t) = {-sign(t) * size, slack * size};
+    }
+  }
+}
+
+void rank_tokens(const ChooseTokens& k, Mirror& m, int64_t row) {
+  const Matrix logits = m[k.logits];
+  std::vector<int32_t> tokens(k.classes);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  std::ranges::stable_sort(tokens, {}, [&](int32_t token) { return -logits(row, token); });
+  for (int64_t j = 0; j < k.scores.cols; ++j) {
+    m[k.tokens].at(row, j) = {static_cast<double>(tokens[j]), 0};
+    m[k.scores].at(row, j) = logits.at(row, tokens[j]);
   }
 }
 
@@ -218,12 +261,24 @@ void compute(const ChooseTokens& k, Mirror& m) {
       m[k.tokens].at(i) = {ChooseTokens::not_finite, 0};
       continue;
     }
+    if (k.scores) {
+      double total = 0;
+      for (const double logit : row) total += std::exp(logit);
+      for (int64_t j = 0; j < k.classes; ++j) {
+        row[j] -= std::log(total);
+        logits.at(i, j) = {row[j], fp32_slack * (1 - row[j])};
+      }
+    }
     const double penalty = m[k.penalties](i);
     for (int64_t at = i > 0 ? std::lround(ends(i - 1)) : 0; at < ends(i); ++at) {
       const int64_t entry = std::lround(m[k.adjusted](at)), token = entry < 0 ? ~entry : entry;
       const double penalised = row[token] < 0 ? row[token] * penalty : row[token] / penalty;
       row[token] = entry < 0 ? -infinity : round_to(DType::f32, penalised);
-      logits.at(i, token) = {row[token], 0};
+      logits.at(i, token) = {row[token], k.scores ? logits.at(i, token).slack * 2 : 0};
+    }
+    if (k.scores) {
+      rank_tokens(k, m, i);
+      continue;
     }
     m[k.tokens].at(i) = {static_cast<double>(choose_by_sorting(row, k.sampling, m[k.draws](i))), 0};
   }

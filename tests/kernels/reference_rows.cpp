@@ -13,7 +13,7 @@ void sum_rows_of(const Tensor& grad_x, const Gradient& gradient, Mirror& m) {
   });
 }
 
-// Every nonlinearity is x times a gate between 0 and 1.
+// Most nonlinearities are x times a gate between 0 and 1.
 struct Gate {
   double value = 0;
   double slope = 0;
@@ -31,6 +31,19 @@ Gate gate(Nonlinearity function, double x) {
   }
   const double tanh = std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x));
   return {(1 + tanh) / 2, (1 - tanh * tanh) / 2 * std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x)};
+}
+
+struct Point {
+  double value;
+  double slope;
+  double size;  // what its error scales with
+};
+
+Point evaluate(Nonlinearity function, double x) {
+  if (function == Nonlinearity::tanh) return {std::tanh(x), 1 / std::pow(std::cosh(x), 2), 1};
+  const bool is_sigmoid = function == Nonlinearity::sigmoid;
+  const auto [value, slope] = gate(is_sigmoid ? Nonlinearity::silu : function, x);
+  return is_sigmoid ? Point{value, slope, 1} : Point{x * value, value + x * slope, std::abs(x)};
 }
 
 }  // namespace
@@ -103,9 +116,10 @@ void compute(const NormBackward& k, Mirror& m) {
 void compute(const Activation& k, Mirror& m) {
   const Matrix x = m[k.x], row_keys = m[k.mask.row_keys];
   fill(k.out, m, [&](int64_t i, int64_t j) {
-    const double most =
-        x(i, j) * (k.gated() ? x(i, k.out.cols + j) : 1) * keep_factor(k.mask, row_keys, i, j);
-    return Cell{most * gate(k.function, x(i, j)).value, fp32_slack * std::abs(most)};
+    const double factor =
+        (k.gated() ? x(i, k.out.cols + j) : 1) * keep_factor(k.mask, row_keys, i, j);
+    const Point point = evaluate(k.function, x(i, j));
+    return Cell{factor * point.value, fp32_slack * std::abs(factor) * point.size};
   });
 }
 
@@ -114,12 +128,11 @@ void compute(const ActivationBackward& k, Mirror& m) {
   const int64_t width = k.grad_out.cols;
   fill(k.grad_x, m, [&](int64_t i, int64_t col) {
     const int64_t j = col % width;
-    const auto [value, slope] = gate(k.function, x(i, j));
+    const auto [value, slope, size] = evaluate(k.function, x(i, j));
     double grad = grad_out(i, j) * keep_factor(k.mask, row_keys, i, j);
-    if (col >= width) return Cell{grad * x(i, j) * value, fp32_slack * std::abs(grad * x(i, j))};
+    if (col >= width) return Cell{grad * value, fp32_slack * std::abs(grad) * size};
     if (k.gated()) grad *= x(i, width + j);
-    return Cell{grad * (value + x(i, j) * slope),
-                fp32_slack * std::abs(grad) * (1 + std::abs(x(i, j)))};
+    return Cell{grad * slope, fp32_slack * std::abs(grad) * (1 + size)};
   });
   sum_rows_of(k.grad_x, k.grad_x_bias, m);
 }

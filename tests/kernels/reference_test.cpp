@@ -58,7 +58,7 @@ class Reference : public ::testing::Test {
 
 TEST_F(Reference, ActivationGradients) {
   using enum Nonlinearity;
-  for (const auto function : {gelu_tanh, gelu_erf, relu, silu}) {
+  for (const auto function : {gelu_tanh, gelu_erf, relu, silu, sigmoid, tanh}) {
     for (const int64_t cols : {9, 18}) {
       const Activation f{function, normal(3, cols), normal(3, 9), rig.mask(0.3f, 3)};
       const ActivationBackward b{function, f.x, normal(3, 9), normal(3, cols), f.mask};
@@ -77,9 +77,9 @@ TEST_F(Reference, RotaryGradients) {
                    {{f.out, b.grads}});
 }
 
-TEST_F(Reference, BinaryCrossEntropyGradients) {
-  const BinaryCrossEntropy f{normal(3, 2), rig.column({0, 1, 1}), normal(3, 1)};
-  const BinaryCrossEntropy b{f.logits, f.labels, f.losses, rig.number(2.5)};
+TEST_F(Reference, PointwiseLossGradients) {
+  const PointwiseLoss f{normal(3, 2), rig.column({0, 1, 1}), normal(3, 1)};
+  const PointwiseLoss b{f.logits, f.labels, f.losses, rig.number(2.5)};
   const Tensor scales = rig.tensor(DType::f64, 3, 1, [](int64_t) { return 2.5; });
   expect_gradients(f, {b}, {{f.logits, f.logits}}, {{f.losses, scales}});
 }

@@ -144,7 +144,8 @@ void frozen_norms(Rig& rig, DType dtype, Shape s) {
 }
 
 constexpr Nonlinearity nonlinearities[] = {Nonlinearity::gelu_tanh, Nonlinearity::gelu_erf,
-                                           Nonlinearity::relu, Nonlinearity::silu};
+                                           Nonlinearity::relu,      Nonlinearity::silu,
+                                           Nonlinearity::sigmoid,   Nonlinearity::tanh};
 
 void add_shapes(Cases& cases) {
   add_shaped(cases, "Copy", copies);

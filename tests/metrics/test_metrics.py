@@ -1,4 +1,4 @@
-"""ROUGE against rouge-score, its stemmer against NLTK's, and exact match against its definition."""
+"""Each metric against the package that people use for it, or against its definition."""
 
 import itertools
 import random
@@ -6,9 +6,11 @@ import re
 import string
 
 import pytest
+import sacrebleu
 from harness import ROOT
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
+from seqeval.metrics.sequence_labeling import get_entities
 
 KINDS = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 WORDS = "the a ranks rank marching marched steps İt K2 naïve 3.14 was , \n skies sky"
@@ -117,3 +119,48 @@ def test_exact_match(probe):
     want = [plain(text) in map(plain, answers) for text, answers in cases]
     assert 300 < sum(want) < 2700
     assert probe(*({"match": text, "answers": answers} for text, answers in cases)) == want
+
+
+def test_bleu(probe):
+    generator = random.Random(5)
+    parts = [
+        "the",
+        "cat",
+        "3.14",
+        "1,000",
+        "2-3",
+        "a-b",
+        "...",
+        ",",
+        ".",
+        "&amp;",
+        "&lt;b&gt;",
+        "don't",
+        "é",
+        "\xa0",
+        "-\n",
+        "(x)",
+    ]
+
+    def text():
+        count = generator.randrange(30)
+        return "".join(
+            generator.choice(parts) + generator.choice(" " * 3 + "_") for _ in range(count)
+        ).replace("_", "")
+
+    pairs = [(text(), [text() for _ in range(1 + i % 3)]) for i in range(300)]
+    answers = probe(*({"bleu": own, "reference": references} for own, references in pairs))
+    for (own, references), ours in zip(pairs, answers, strict=True):
+        theirs = sacrebleu.corpus_bleu([own], [[each] for each in references]).score
+        assert ours == pytest.approx(theirs, abs=1e-9), (own, references)
+    assert sum(score > 0 for score in answers) > 200
+
+
+def test_entities(probe):
+    generator = random.Random(6)
+    tags = ["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind in ("PER", "creative-work"))]
+    sentences = [generator.choices(tags, k=generator.randrange(1, 12)) for _ in range(500)]
+    for own, ours in zip(
+        sentences, probe(*({"entities": each} for each in sentences)), strict=True
+    ):
+        assert ours == [[kind, first, last + 1] for kind, first, last in get_entities(own)], own

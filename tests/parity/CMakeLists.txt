@@ -1,4 +1,5 @@
 lockstep_pytest(parity_recorded test_recorded.py)
 lockstep_pytest(parity_families test_families.py test_meshes.py FIRST)
 lockstep_pytest(parity_live test_live.py test_fusion_qa.py test_lora.py test_muon.py test_replies.py
+  test_text_tasks.py
   test_weight_files.py FIRST)

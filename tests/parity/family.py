@@ -17,6 +17,7 @@ class Family:
     task = "causal_lm"
     model_class = None  # transformers'
     vocabulary = 83
+    data_file = "data.h5"  # what write_shard writes
     settings = ()  # deck overrides for every run
     dropout = ("model.dropout=0.1",)  # the overrides that turn dropout on
     variants = {}  # by name, config options that get one fp32 run each

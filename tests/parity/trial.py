@@ -14,7 +14,7 @@ class Trial:
     def __init__(self, family, start, examples, folder, **recipe):
         """`start` is a folder or a hub name, and `recipe` goes to reference.train."""
         self.family, self.examples = family, examples
-        shard = folder / "data.h5"
+        shard = folder / family.data_file
         family.write_shard(shard, examples)
         self.deck = [
             TINY / "deck.yaml",

@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "files/json.h"
+#include "metrics/bleu.h"
+#include "metrics/entities.h"
 #include "metrics/exact_match.h"
 #include "metrics/porter_stemmer.h"
 #include "metrics/rouge.h"
@@ -78,6 +80,16 @@ Json answer(const Json& request, std::unique_ptr<Tokenizer>& tokenizer) {
   }
   if (request.contains("stem")) return porter_stem(text("stem"));
   if (request.contains("match")) return exact_match(text("match"), texts("answers"));
+  if (request.contains("bleu")) {
+    return Bleu::of(request["bleu"].get<std::string>(), texts("reference")).score();
+  }
+  if (request.contains("entities")) {
+    Json found = Json::array();
+    for (const auto& [type, first, end] : entities_in(texts("entities"))) {
+      found.push_back({type, first, end});
+    }
+    return found;
+  }
   if (request.contains("label")) return greedy_rouge_labels(texts("label"), texts("reference"));
   if (request.contains("pick")) {
     return pick_with_trigram_blocking(texts("pick"), request["scores"].get<std::vector<float>>());

@@ -44,10 +44,23 @@ HWY_INLINE ValueAndSlope relu(Floats x) {
   return {hn::IfThenZeroElse(x < splat(0), x), hn::IfThenZeroElse(x <= splat(0), splat(1))};
 }
 
+HWY_INLINE ValueAndSlope sigmoid(Floats x) {
+  const Floats decay = exponential(hn::Neg(hn::Abs(x)));
+  const Floats upper = splat(1) / (splat(1) + decay), lower = decay * upper;
+  return {hn::IfThenElse(x < splat(0), lower, upper), upper * lower};
+}
+
+HWY_INLINE ValueAndSlope hyperbolic_tangent(Floats x) {
+  const auto [value, slope] = sigmoid(x + x);
+  return {hn::MulSub(value, splat(2), splat(1)), slope * splat(4)};
+}
+
 HWY_INLINE ValueAndSlope evaluate(kernels::Nonlinearity function, Floats x) {
   if (function == kernels::Nonlinearity::gelu_tanh) return gelu_tanh(x);
   if (function == kernels::Nonlinearity::silu) return self_gated(x, x, splat(1));
-  return function == kernels::Nonlinearity::gelu_erf ? gelu_erf(x) : relu(x);
+  if (function == kernels::Nonlinearity::gelu_erf) return gelu_erf(x);
+  if (function == kernels::Nonlinearity::relu) return relu(x);
+  return function == kernels::Nonlinearity::sigmoid ? sigmoid(x) : hyperbolic_tangent(x);
 }
 
 // What follows a tensor's first `width` columns: the right half if it is gated, or else nothing.

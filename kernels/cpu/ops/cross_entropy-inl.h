@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/runtime/team.h"
 #include "kernels/cpu/runtime/workspace.h"
+#include "kernels/row_losses.h"
 #include "kernels/whole_softmax.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -97,17 +98,29 @@ inline void run(const kernels::SplitCrossEntropy& split, const Team& team) {
   });
 }
 
-inline void run(const kernels::BinaryCrossEntropy& k, const Team& team) {
+inline void run(const kernels::PointwiseLoss& k, const Team& team) {
   team.each_row(k.logits, [&](int64_t row) HWY_ATTR {
     if (clear_if_padding(k, row)) return;
     const Row logits(k.logits, row);
-    const float sign = k.labels.as<int32_t>()[row] == 1 ? -1 : 1;
-    const float against = sign * hn::GetLane(logits[{0, 1}]);  // the log odds against the label
-    k.losses.as<float>()[row] = std::max(against, 0.0f) + std::log1p(std::exp(-std::abs(against)));
-    if (!k.grad_scale) return;
-    std::memset(k.logits.at(row), 0, k.logits.cols * size_of(k.logits.dtype));
-    logits.store({0, 1}, splat(sign * *k.grad_scale.as<float>() / (1 + std::exp(-against))));
+    double total = 0;
+    for (int64_t col = 0; col < k.classes(); ++col) {
+      const auto [loss, slope] = pointwise_term(k, row, col, hn::GetLane(logits[{col, 1}]));
+      total += loss;
+      if (k.grad_scale) logits.store({col, 1}, splat(slope * *k.grad_scale.as<float>()));
+    }
+    k.losses.as<float>()[row] = total;
+    const Tensor padding = k.logits.slice_cols(k.classes(), k.logits.cols - k.classes());
+    if (k.grad_scale) std::memset(padding.at(row), 0, padding.cols * size_of(padding.dtype));
   });
+}
+
+inline void run(const kernels::PairwiseLoss& k, const Team& /*team*/) {
+  for (int64_t i = 0; i < k.labels.rows; ++i) {
+    const kernels::RankedPair pair(k, i);
+    double difference = 0;
+    for (int token = pair.first; token < pair.end; ++token) difference += pair.term(token);
+    pair.finish(difference, true, 0, 1);
+  }
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

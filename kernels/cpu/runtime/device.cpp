@@ -38,7 +38,7 @@ struct CheckIndices {
   void operator()(const kernels::CrossEntropy& k) const {
     within(k.labels, kernels::padding_label, k.classes, "label");
   }
-  void operator()(const kernels::BinaryCrossEntropy& k) const {
+  void operator()(const kernels::PointwiseLoss& k) const {
     within(k.labels, kernels::padding_label, 2, "label");
   }
   void operator()(const kernels::Attention& k) const {

@@ -50,6 +50,17 @@ struct Silu {
   }
 };
 
+// sigmoid(x), or with a `gain` of 2 tanh(x), which is 2 sigmoid(2x) - 1.
+struct Squash {
+  float gain;
+
+  __device__ float value(float x) const { return gain * Silu::gate(gain * x) - (gain - 1); }
+  __device__ float gradient(float x, float grad) const {
+    const float s = Silu::gate(gain * x);
+    return grad * gain * gain * s * (1 - s);
+  }
+};
+
 template <class Use>
 __device__ __forceinline__ void with_function(Nonlinearity function, Use use) {
   switch (function) {
@@ -57,6 +68,8 @@ __device__ __forceinline__ void with_function(Nonlinearity function, Use use) {
     case Nonlinearity::gelu_erf: return use(GeluErf{});
     case Nonlinearity::relu: return use(Relu{});
     case Nonlinearity::silu: return use(Silu{});
+    case Nonlinearity::sigmoid:
+    case Nonlinearity::tanh: return use(Squash{function == Nonlinearity::tanh ? 2.0f : 1.0f});
   }
 }
 

@@ -20,13 +20,17 @@ struct Greatest {
 class Ranking {
  public:
   __device__ Ranking(const float* logits, int classes) : logits_(logits), classes_(classes) {
-    for (int token = thread_index(); token < classes; token += block_threads()) {
-      first_ = greater(first_, key_of(token));
-    }
-    first_ = over_block<Greatest>(first_);
+    first_ = after(~Key{0});
   }
 
   __device__ Key first() const { return first_; }
+  __device__ Key after(Key key) const {
+    Key next = 0;
+    for (int token = thread_index(); token < classes_; token += block_threads()) {
+      if (const Key own = key_of(token); own < key) next = greater(next, own);
+    }
+    return over_block<Greatest>(next);
+  }
   static __device__ int token_of(Key key) { return static_cast<int>(~static_cast<uint32_t>(key)); }
 
   // The last of the fewest leading tokens that weigh `goal`, given that those down to `low` do.
@@ -73,11 +77,26 @@ class Ranking {
   Key first_ = 0;
 };
 
+__device__ __forceinline__ void take_log_softmax(float* logits, int classes) {
+  float top = -INFINITY, total = 0;
+  for (int token = thread_index(); token < classes; token += block_threads()) {
+    top = fmaxf(top, logits[token]);
+  }
+  top = over_block<Max>(top);
+  for (int token = thread_index(); token < classes; token += block_threads()) {
+    total += fast_exp2((logits[token] - top) * log2_e);
+  }
+  const float log_total = logf(over_block<Add>(total));
+  for (int token = thread_index(); token < classes; token += block_threads()) {
+    logits[token] = logits[token] - top - log_total;
+  }
+}
+
 __global__ void __launch_bounds__(threads_for_a_row, 1) choose_tokens(kernels::ChooseTokens k) {
   const int64_t row = block_index();
   const int classes = static_cast<int>(k.classes);
   float* logits = elements<float>(k.logits) + row * k.logits.cols;
-  int32_t& result = elements<int32_t>(k.tokens)[row];
+  int32_t& result = elements<int32_t>(k.tokens)[row * k.tokens.cols];
 
   float poison = 0;  // NaN after any logit that is not finite
   for (int token = thread_index(); token < classes; token += block_threads()) {
@@ -88,6 +107,7 @@ __global__ void __launch_bounds__(threads_for_a_row, 1) choose_tokens(kernels::C
     return;
   }
 
+  if (present(k.scores)) take_log_softmax(logits, classes);
   __syncthreads();
   const int32_t* ends = elements<int32_t>(k.adjusted_ends);
   const float penalty = elements<float>(k.penalties)[row];
@@ -100,6 +120,17 @@ __global__ void __launch_bounds__(threads_for_a_row, 1) choose_tokens(kernels::C
   __syncthreads();
 
   const Ranking ranking(logits, classes);
+  if (present(k.scores)) {
+    Key key = ranking.first();
+    for (int64_t i = row * k.scores.cols; i < (row + 1) * k.scores.cols; ++i) {
+      if (thread_index() == 0) {
+        elements<int32_t>(k.tokens)[i] = Ranking::token_of(key);
+        elements<float>(k.scores)[i] = logits[Ranking::token_of(key)];
+      }
+      key = ranking.after(key);
+    }
+    return;
+  }
   const float top = logits[Ranking::token_of(ranking.first())];
   const float draw = elements<float>(k.draws)[row];
   Key last = ranking.first();

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "kernels/cuda/simt/access.cuh"
+#include "kernels/row_losses.h"
 #include "kernels/whole_softmax.h"
 
 namespace lockstep::cuda {
@@ -203,26 +204,43 @@ int threads_for_row(const Tensor& logits) {
   return threads_for(ceil_div(logits.cols / Access::width, loads_in_flight), most_threads);
 }
 
-__global__ void __launch_bounds__(elementwise_threads)
-    binary_cross_entropy(kernels::BinaryCrossEntropy k) {
-  for (int64_t row = grid_thread(); row < k.logits.rows; row += grid_threads()) {
-    const int64_t start = row * k.logits.cols;
-    const int label = elements<int32_t>(k.labels)[row];
-    const float sign = label == 1 ? -1 : 1;
-    // The log odds against the label. Those of a padding row give a loss and a gradient of 0.
-    const float against =
-        label == kernels::padding_label ? -INFINITY : sign * load_element(k.logits, start);
-    elements<float>(k.losses)[row] = greater(against, 0) + log1pf(expf(-fabsf(against)));
-    if (!present(k.grad_scale)) continue;
-    store_element(k.logits, start, sign * *elements<float>(k.grad_scale) / (1 + expf(-against)));
-    for (int64_t col = 1; col < k.logits.cols; ++col) store_element(k.logits, start + col, 0);
+// A warp for each row.
+__global__ void __launch_bounds__(warp_size) pointwise_loss(kernels::PointwiseLoss k) {
+  const int64_t row = block_index(), start = row * k.logits.cols;
+  const bool is_padding = elements<int32_t>(k.labels)[row] == kernels::padding_label;
+  const float grad_scale = present(k.grad_scale) ? *elements<float>(k.grad_scale) : 0;
+  float total = 0;
+  for (int col = thread_index(); col < k.logits.cols; col += warp_size) {
+    kernels::LossAndSlope term{};
+    if (col < k.classes() && !is_padding) {
+      term = pointwise_term(k, row, col, load_element(k.logits, start + col));
+      term.slope *= grad_scale;
+    }
+    total += term.loss;
+    if (present(k.grad_scale)) store_element(k.logits, start + col, term.slope);
   }
+  total = reduce_lanes<Add>(total);
+  if (thread_index() == 0) elements<float>(k.losses)[row] = total;
+}
+
+// A warp for each pair.
+__global__ void __launch_bounds__(warp_size) pairwise_loss(kernels::PairwiseLoss k) {
+  const kernels::RankedPair pair(k, block_index());
+  double difference = 0;
+  for (int token = pair.first + thread_index(); token < pair.end; token += warp_size) {
+    difference += pair.term(token);
+  }
+  pair.finish(reduce_lanes<Add>(difference), thread_index() == 0, thread_index(), warp_size);
 }
 
 }  // namespace
 
-void run(const Context& context, const kernels::BinaryCrossEntropy& loss) {
-  launch(context, binary_cross_entropy, elementwise_grid(context, loss.logits.rows), loss);
+void run(const Context& context, const kernels::PointwiseLoss& loss) {
+  launch(context, pointwise_loss, {loss.logits.rows, warp_size}, loss);
+}
+
+void run(const Context& context, const kernels::PairwiseLoss& loss) {
+  launch(context, pairwise_loss, {loss.labels.rows, warp_size}, loss);
 }
 
 void run(const Context& context, const kernels::CrossEntropy& loss) {

@@ -31,7 +31,8 @@ const char* word_if(bool holds, const char* word) { return holds ? word : ""; }
 
 // These have one variant each.
 std::optional<Check> check_of(const Sinusoids&) { return std::nullopt; }
-std::optional<Check> check_of(const BinaryCrossEntropy&) { return std::nullopt; }
+std::optional<Check> check_of(const PointwiseLoss&) { return std::nullopt; }
+std::optional<Check> check_of(const PairwiseLoss&) { return std::nullopt; }
 std::optional<Check> check_of(const ChooseTokens&) { return std::nullopt; }
 std::optional<Check> check_of(const Zero&) { return std::nullopt; }
 std::optional<Check> check_of(const RelativeBias&) { return std::nullopt; }
@@ -155,7 +156,7 @@ Check check_of(const NormBackward& like) {
 }
 
 std::string activation_variant(const auto& like) {
-  constexpr const char* names[] = {"tanh GELU", "GELU", "ReLU", "SiLU"};
+  constexpr const char* names[] = {"tanh GELU", "GELU", "ReLU", "SiLU", "sigmoid", "tanh"};
   return fmt::format(", {}{}{}", names[static_cast<int>(like.function)],
                      word_if(like.gated(), ", gated"), word_if(like.mask.active(), ", dropout"));
 }

@@ -49,9 +49,13 @@ Formats prompt_formats(const std::vector<Format>& trained,
     records.fields.clear();
     break;
   }
-  return {.offered = {records, {"lines", "a prompt on each line", Framing::line}},
-          .columns = columns,
-          .needs_columns = false};
+  Formats formats{.offered = {records}, .columns = columns, .needs_columns = false};
+  for (const Format& format : trained) {
+    if (!format.recognises_prompt) continue;
+    formats.offered.emplace_back(format).recognises = format.recognises_prompt;
+  }
+  formats.offered.push_back({"lines", "a prompt on each line", Framing::line});
+  return formats;
 }
 
 void for_each_record(const std::string& file, const Formats& formats,

@@ -52,6 +52,10 @@ struct Format {
   // thousand of its first records.
   std::function<bool(const std::vector<Record>&)> suits;
 
+  // For paragraphs whose lines have columns, so that they pass for TSV, and which `predict` takes
+  // too: whether a record is surely one, and no prompt.
+  std::function<bool(const Record&)> recognises_prompt;
+
   // Framing::row: each column's usual headings, in lower case, first its field. If the first row
   // names every column, it is a header, and the records hold those columns only, in this order.
   std::vector<std::vector<std::string>> headings;

@@ -100,7 +100,13 @@ class Recogniser {
     const TableHead head(file_, contents_.name, formats_);
     const bool has_rows = !ways({}, Framing::row).empty();
     may_be_table = may_be_table && !formats_.first_edition && (has_rows || !ways({}).empty());
-    if (const auto header = may_be_table ? head.find_header() : std::nullopt) {
+    const auto header = may_be_table ? head.find_header() : std::nullopt;
+    if ((!header || !header->names_fields) && has_extension(contents_.name, {".tsv"})) {
+      std::vector<Reading> columns = ways({.splitting = Splitting::paragraphs}, Framing::paragraph);
+      std::erase_if(columns, [&](const Reading& way) { return !format_of(way).recognises_prompt; });
+      if (const auto found = best_fit(columns, false)) return found;
+    }
+    if (header) {
       const bool is_bare = !header->names_fields && has_rows && !header->dialect.is_strict();
       if (!is_bare || wants_columns()) return under_header(head, *header);
     }

@@ -293,10 +293,11 @@ ShardLayout read_hdf5_layout(const fs::path& path, const RowLimits& limits) {
   const auto has_column = [&](const Column& column) {
     return layout.bounds == Bounds::offsets && datasets.has(names_of(column.name).offsets);
   };
-  layout.has_grouped_rows = (format && layout.has("offsets") && datasets.has("groups")) ||
-                            std::ranges::any_of(limits.columns, [&](const Column& column) {
-                              return !column.row_name.empty() && has_column(column);
-                            });
+  layout.has_grouped_rows =
+      ((format || limits.pairs_rows) && layout.has("offsets") && datasets.has("groups")) ||
+      std::ranges::any_of(limits.columns, [&](const Column& column) {
+        return !column.row_name.empty() && has_column(column);
+      });
   if (layout.has_grouped_rows) datasets.read("groups", "groups");
   check_sizes(layout, path);
   for (const Column& column : limits.columns) {

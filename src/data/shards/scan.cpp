@@ -115,7 +115,7 @@ void check_columns(const Shard& shard, const RowLimits& limits) {
   const bool groups_rows = std::ranges::any_of(limits.columns, [](const KnownColumn& column) {
     return column.is_own && !column.row_name.empty();
   });
-  if (shard.layout.has_grouped_rows && !groups_rows && !limits.packs) {
+  if (shard.layout.has_grouped_rows && !groups_rows && !limits.packs && !limits.pairs_rows) {
     throw InputError("{}: its documents are packed, so it needs data.pack=true",
                      shard.path.string());
   }
@@ -175,6 +175,16 @@ std::vector<Shard> read_layouts(Findings& findings, const std::vector<fs::path>&
 
 uint64_t checksum_of_rows(const Shard& shard, const RowLimits& limits) {
   return scan_range(shard, {0, 0, shard.layout.examples(), 0}, limits).checksum;
+}
+
+void for_each_example(const fs::path& file, const RowLimits& limits,
+                      const std::function<void(const Example&)>& visit) {
+  const Shard shard{file, read_layout(file, limits)};
+  if (!shard.layout.is_ready()) return;  // bare token ids
+  ShardReader reader(shard, limits);
+  for (int64_t row = 0; row < shard.layout.examples(); row += rows_per_read) {
+    reader.read_examples(row, std::min(rows_per_read, shard.layout.examples() - row), visit);
+  }
 }
 
 DataSummary scan(Findings& findings, std::vector<Shard>& shards, const RowLimits& limits) {

@@ -31,4 +31,8 @@ void check_columns(const Shard& shard, const RowLimits& limits);
 // All shards must have type ids, or none.
 void check_alike(const std::vector<Shard>& shards);
 
+// Streams one file on this rank.
+void for_each_example(const fs::path& file, const RowLimits& limits,
+                      const std::function<void(const Example&)>& visit);
+
 }  // namespace lockstep

@@ -17,10 +17,12 @@ std::vector<Use> uses_in(const Nodes& nodes, const std::vector<Unit>& units) {
   for (const Unit& unit : units) {
     if (unit.block == no_block) uses.push_back({&unit, &nodes.front()});
   }
+  int block = no_block;
   for (const Node& node : nodes) {
-    const auto unit = std::ranges::find(units, node.block, &Unit::block);
-    if (node.block == no_block || unit == units.end()) continue;
-    if (uses.empty() || uses.back().unit != &*unit) uses.push_back({&*unit, &node});
+    if (node.block == no_block || std::exchange(block, node.block) == node.block) continue;
+    for (const Unit& unit : units) {
+      if (unit.block == block) uses.push_back({&unit, &node});
+    }
   }
   return uses;
 }

@@ -21,20 +21,6 @@ struct ExtractiveOptions {
   }
 };
 
-// Against several references, each measure takes its best.
-void add_rouge(Sentences summary, Sentences references, Tally& tally) {
-  Rouge best;
-  for (const std::string& reference : references) {
-    const Rouge score = rouge(summary, sentences_between(reference, "\n"));
-    best = {std::max(best.one, score.one), std::max(best.two, score.two), std::max(best.l, score.l),
-            std::max(best.l_sum, score.l_sum)};
-  }
-  tally["rouge1"].add(best.one);
-  tally["rouge2"].add(best.two);
-  tally["rougeL"].add(best.l);
-  tally["rougeLsum"].add(best.l_sum);
-}
-
 class Extractive final : public EncoderTask {
  public:
   using EncoderTask::EncoderTask;
@@ -78,12 +64,11 @@ class Extractive final : public EncoderTask {
   }
 
   void build(Graph& graph) const override {
-    const Head head = model().scoring_head(graph, labelled_states(graph));
-    if (graph.mode() != Mode::training)
-      ops::logits(graph, "logits", head.features, head.classifier);
+    const Head head = labelled_classes(graph);
     if (graph.mode() == Mode::generating) return;
-    ops::binary_cross_entropy(graph, "the output head", head.features, head.classifier,
-                              graph.input("labels", extents::targets), graph.total(loss_total));
+    ops::pointwise_loss(
+        graph, "the output head", kernels::PointwiseLoss::Kind::binary_cross_entropy, head.features,
+        head.classifier, graph.input("labels", extents::targets), {}, graph.total(loss_total));
   }
 
   std::vector<std::string> metrics() const override {
@@ -102,7 +87,7 @@ class Extractive final : public EncoderTask {
         tally["accuracy"].add(guess == label ? 1 : 0);
         tally["f1"].add(2 * guess * label, guess + label);
       }
-      const Sentences references = document.texts.of(reference_column);
+      const std::vector<std::string>& references = document.texts.of(reference_column);
       if (!references.empty()) add_rouge(summary_of(document, {first, score}), references, tally);
     }
   }
@@ -116,21 +101,7 @@ class Extractive final : public EncoderTask {
   }
 
   std::vector<Prediction> predict(std::span<const Prompt> prompts, Runner& runner) const override {
-    std::vector<Example> rows;
-    std::vector<size_t> owners;
-    for (size_t i = 0; i < prompts.size(); ++i) {
-      int64_t start = 0;
-      for (const int32_t length : prompts[i].example.row_lengths) {
-        rows.push_back(prompts[i].example.slice(start, start + length));
-        owners.push_back(i);
-        start += length;
-      }
-    }
-    std::vector<std::vector<float>> scores(prompts.size());
-    auto owner = owners.begin();
-    score_each(rows, 1, runner, [&](std::span<const float> logits) {
-      std::ranges::copy(logits, std::back_inserter(scores[*owner++]));
-    });
+    const auto scores = score_rows(prompts, 1, runner);
     std::vector<Prediction> predictions;
     for (size_t i = 0; i < prompts.size(); ++i)
       predictions.push_back(summarise(prompts[i], scores[i]));
@@ -140,10 +111,8 @@ class Extractive final : public EncoderTask {
  private:
   Prediction summarise(const Prompt& prompt, const std::vector<float>& scores) const {
     const std::string text = fmt::to_string(fmt::join(summary_of(prompt.example, scores), "\n"));
-    // With a float's digits, not those of the double that equals it.
     OrderedJson logits = OrderedJson::array();
-    for (const float score : scores)
-      logits.push_back(std::strtod(fmt::to_string(score).c_str(), nullptr));
+    for (const float score : scores) logits.push_back(with_own_digits(score));
     return {text,
             json_line(
                 {{"text", text}, {"chosen", choose(prompt.example, scores)}, {"logits", logits}})};

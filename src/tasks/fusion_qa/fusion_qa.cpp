@@ -11,7 +11,7 @@
 #include "files/json.h"
 #include "files/utf8.h"
 #include "metrics/exact_match.h"
-#include "tasks/fusion_qa/answering.h"
+#include "tasks/answering.h"
 #include "tasks/packing.h"
 
 namespace lockstep {
@@ -58,12 +58,10 @@ Record parsed_question(const Record& prompt) {
   return is_written_out ? Record::of_json(prompt.where(), prompt.text()) : prompt;
 }
 
-class FusionQa final : public Task {
+class FusionQa final : public AnsweringTask {
  public:
   explicit FusionQa(const TaskSetup& setup)
-      : Task(setup),
-        model_(setup.model_as<EncoderDecoder>("an encoder and a decoder, such as t5")),
-        answer_length_(std::min(options_.answer_length, setup.max_length)) {}
+      : AnsweringTask(setup), answer_length_(std::min(options_.answer_length, setup.max_length)) {}
 
   std::vector<Format> formats() const override {
     return {
@@ -100,43 +98,18 @@ class FusionQa final : public Task {
 
   int64_t sequences_per_example() const override { return options_.passages; }
 
-  void reserve(Sizes& capacity, Mode /*mode*/) const override {
+  void reserve(Sizes& capacity, Mode mode) const override {
     const int64_t examples = (capacity[extents::boundaries] - 1) / sequences_per_example();
-    capacity[extents::source_boundaries] = examples + 1;
     capacity[extents::longest_source] = sequences_per_example() * capacity[extents::longest];
-    capacity[extents::answer_tokens] = capacity[extents::targets] = capacity[extents::context] =
-        examples * answer_length_;
-    capacity[extents::longest_answer] = capacity[extents::longest_context] = answer_length_;
-    capacity[extents::predictions] = examples;
-    capacity[extents::memory] = capacity[extents::tokens];
-    reserve_choices(capacity, model_.sizes().vocabulary);
-  }
-
-  void build(Graph& graph) const override {
-    const Value encoded = model_.encode(graph, text_inputs(graph));
-    Value states = model_.decode(graph, encoded, decoding_inputs(graph));
-    if (graph.mode() == Mode::generating) states = scored_rows(graph, states);
-    score_or_choose_words(graph, model_.word_head(graph, states), deck());
-  }
-
-  Feed pack(std::span<const Drawn> examples) const override {
-    Feed feed = pack_passages(examples);
-    for (const Drawn& drawn : examples) {
-      const auto& answers = drawn.example.ids.of(answer_column);
-      const size_t chosen = drawn.in_training ? drawn.choice(0) % answers.size() : 0;
-      add_answer(feed, answers[chosen], model_.start_token(), drawn.key);
-    }
-    sort_ids(feed, "answers");
-    return feed;
+    capacity[extents::answer_tokens] = examples * answer_length_;
+    capacity[extents::longest_answer] = answer_length_;
+    reserve_answers(capacity, examples, mode == Mode::generating ? as_asked() : greedy());
   }
 
   std::vector<std::string> metrics() const override { return {"exact_match"}; }
-  bool generates_to_score() const override { return true; }
 
   void score(const Evaluated& done, Runner& runner, Tally& tally) const override {
-    const auto answers =
-        write_answers(runner, done.examples, Passages::remembered, model_.sizes().vocabulary,
-                      std::vector(done.examples.size(), greedy()));
+    const auto answers = answer(done, greedy(), runner);
     for (size_t i = 0; i < answers.size(); ++i) {
       tally["exact_match"].add(is_right(answers[i], done.examples[i].example) ? 1 : 0);
     }
@@ -157,33 +130,20 @@ class FusionQa final : public Task {
   }
 
   std::vector<Prediction> predict(std::span<const Prompt> prompts, Runner& runner) const override {
-    GenerationRequest request = greedy();
-    request.rules = decoding_rules({model_.end_token()});
-    request.max_tokens = std::min(request.max_tokens, deck().predict.max_tokens);
-    const Sizes& capacity = runner.capacity();
     std::vector<Prediction> predictions;
-    while (predictions.size() < prompts.size()) {
-      std::vector<Drawn> examples;
-      std::vector<GenerationRequest> requests;
-      int64_t tokens = 0;
-      for (const Prompt& prompt : prompts.subspan(predictions.size())) {
-        tokens += std::ssize(prompt.example.tokens);
-        const bool is_full = tokens > capacity[extents::tokens] ||
-                             std::ssize(examples) == capacity[extents::predictions];
-        if (is_full && !examples.empty()) break;
-        examples.push_back({prompt.example});
-        requests.emplace_back(request).key = prompt.key;
-      }
-      for (const std::vector<int32_t>& answer :
-           write_answers(runner, examples, Passages::unread, model_.sizes().vocabulary, requests)) {
-        predictions.push_back(describe(prompts[predictions.size()], tokenizer().readable(answer)));
-      }
+    for (const std::vector<int32_t>& ids : answer(prompts, as_asked(), runner)) {
+      predictions.push_back(describe(prompts[predictions.size()], tokenizer().readable(ids)));
     }
     return predictions;
   }
 
  private:
   static constexpr const char* long_question = "its question leaves no room within data.max_length";
+
+  std::span<const int32_t> answer_of(const Drawn& drawn) const override {
+    const auto& answers = drawn.example.ids.of(answer_column);
+    return answers[drawn.in_training ? drawn.choice(0) % answers.size() : 0];
+  }
 
   Prediction describe(const Prompt& prompt, const std::string& answer) const {
     const Record record = parsed_question(prompt.record);
@@ -212,7 +172,7 @@ class FusionQa final : public Task {
       }
       cut |= std::ssize(ids) >= answer_length_;
       ids.resize(std::min(std::ssize(ids), answer_length_ - 1));
-      ids.push_back(model_.end_token());
+      ids.push_back(model().end_token());
       example.ids[answer_column.name].push_back(std::move(ids));
     }
     if (example.ids.empty()) return yield.drop(first_fault);
@@ -278,15 +238,18 @@ class FusionQa final : public Task {
   }
 
   GenerationRequest greedy() const {
-    return {.prompt = start_,
-            .max_tokens = answer_length_ - 1,
-            .rules = {.end_tokens = {model_.end_token()}}};
+    return request_for(answer_length_ - 1, {.end_tokens = {model().end_token()}});
+  }
+
+  GenerationRequest as_asked() const {
+    return request_for(std::min(answer_length_ - 1, deck().predict.max_tokens),
+                       decoding_rules({model().end_token()}));
   }
 
   // Hand-written shards have no text, and their model may have no tokenizer.
   bool is_right(std::vector<int32_t> answer, const Example& example) const {
     if (!setup().has_tokenizer) {
-      answer.push_back(model_.end_token());
+      answer.push_back(model().end_token());
       return std::ranges::count(example.ids.of(answer_column), answer) > 0;
     }
     std::vector<std::string> references = example.texts.of(reference_column);
@@ -298,8 +261,6 @@ class FusionQa final : public Task {
   }
 
   const FusionQaOptions& options_ = deck().options<FusionQaOptions>();
-  const EncoderDecoder& model_;
-  const std::array<int32_t, 1> start_{model_.start_token()};
   int64_t answer_length_;
 };
 
@@ -312,6 +273,7 @@ TaskKind fusion_qa_task() {
       .usual_model = "t5",
       .adds_only_words = true,
       .columns = {answer_column, reference_column},
+      .searches_beams = true,
       .purpose = "T5 learns to answer questions from passages",
       .sample =
           R"(JSON lines of {"question": "...", "answers": ["..."], "ctxs": [{"title": "...", "text": "..."}]})",

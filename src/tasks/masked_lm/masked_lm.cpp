@@ -75,7 +75,7 @@ class MaskedLm final : public EncoderTask {
   explicit MaskedLm(const TaskSetup& setup)
       : EncoderTask(setup),
         vocabulary_(model().sizes().vocabulary),
-        usual_specials_(model().customs().special_tokens) {
+        usual_specials_(model().special_tokens()) {
     if (options_.mask_id >= vocabulary_) {
       throw InputError("{}: it is outside the model's vocabulary of {}",
                        deck().where("masked_lm.mask_id"), vocabulary_);

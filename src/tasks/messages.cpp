@@ -1,4 +1,4 @@
-#include "tasks/chat/messages.h"
+#include "tasks/messages.h"
 
 #include <algorithm>
 #include <map>

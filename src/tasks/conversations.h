@@ -18,5 +18,12 @@ struct ChatReading {
 };
 
 Conversation conversation_in(const Record& record, const ChatReading& reading);
+// Of a record with several replies to one prompt: that prompt, and the reply in the field `reply`.
+// A reply that begins with another's turn is a whole conversation.
+Conversation conversation_with_reply(const Record& record, const char* reply);
+// Whether the field is a message or a list of them, and no text.
+bool holds_messages(const Field& field);
+// A finished example asks for its last reply anew.
+void drop_last_reply(Conversation& conversation);
 
 }  // namespace lockstep

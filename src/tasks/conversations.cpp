@@ -1,10 +1,10 @@
-#include "tasks/chat/records.h"
+#include "tasks/conversations.h"
 
 #include <algorithm>
 
 #include "core/strings.h"
 #include "data/records/spelled_list.h"
-#include "tasks/chat/messages.h"
+#include "tasks/messages.h"
 
 namespace lockstep {
 namespace {
@@ -64,6 +64,36 @@ class ConversationReader {
       case ChatRecord::completion: read_completion(); break;
       case ChatRecord::alpaca: read_alpaca(); break;
     }
+    return finish(layout);
+  }
+
+  Conversation read_with(const char* reply) && {
+    const bool is_listed = holds_messages(record_[reply]);
+    const Field given = is_listed ? structured(reply) : record_[reply];
+    std::vector<ReadMessage> replies;
+    if (!is_listed) replies.push_back({{{"role", "assistant"}, {"content", given.text()}}});
+    if (is_listed && !given.is_list()) replies.push_back(message_in(given));
+    if (is_listed && given.is_list()) {
+      std::ranges::transform(given.items(), std::back_inserter(replies), message_in);
+    }
+    const ChatRecord layout = chosen_layout();
+    if (replies.front().message["role"] == "assistant") {
+      switch (layout) {
+        case ChatRecord::messages:
+          record_["question"].exists() ? add("user", record_["question"].text())
+                                       : add_messages("messages", false);
+          break;
+        case ChatRecord::sharegpt: add_messages("conversations", false); break;
+        case ChatRecord::completion: read_completion(); break;
+        case ChatRecord::alpaca: read_alpaca(); break;
+      }
+    }
+    for (ReadMessage& read : replies) conversation_.add(std::move(read.message), read.is_learnt);
+    return finish(layout);
+  }
+
+ private:
+  Conversation finish(ChatRecord layout) {
     if (reading_.first_edition) {
       for (const char* name : {"tools", "functions"}) refuse_in_first_edition(record_[name]);
     } else {
@@ -75,7 +105,6 @@ class ConversationReader {
     return std::move(conversation_);
   }
 
- private:
   ChatRecord chosen_layout() const {
     constexpr std::array marks{"messages", "prompt", "conversations", "instruction"};
     const bool is_given = reading_.layout && !reading_.first_edition &&
@@ -289,6 +318,26 @@ std::vector<Format> chat_formats(bool first_edition) {
 
 Conversation conversation_in(const Record& record, const ChatReading& reading) {
   return ConversationReader(record, reading).read();
+}
+
+Conversation conversation_with_reply(const Record& record, const char* reply) {
+  return ConversationReader(record, {.needs_reply = false}).read_with(reply);
+}
+
+bool holds_messages(const Field& field) {
+  const auto is_message = [](const OrderedJson& item) {
+    return item.contains("role") || (item.contains("from") && item.contains("value"));
+  };
+  const OrderedJson& value = field.structure();
+  if (!value.is_array()) return is_message(value) || spells_messages(field);
+  return !value.empty() && std::ranges::all_of(value, is_message);
+}
+
+void drop_last_reply(Conversation& conversation) {
+  OrderedJson& messages = conversation.messages;
+  if (messages.empty() || messages.back()["role"] != "assistant") return;
+  messages.erase(messages.size() - 1);
+  conversation.learnt.pop_back();
 }
 
 }  // namespace lockstep
