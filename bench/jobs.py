@@ -57,7 +57,7 @@ def run_lockstep(job: argparse.Namespace, folder: Path) -> dict[str, float]:
     }
     if job.task == "seq2seq":
         deck["seq2seq"] = {"prefix": job.prefix, "target_length": job.new_tokens}
-        deck["predict"] = {"beams": job.beams}
+        deck["predict"] = {"beams": job.beams, "max_tokens": job.new_tokens}
     elif job.task in ("preference", "causal_lm"):
         deck["predict"] = {"max_tokens": job.new_tokens}
     (folder / "deck.yaml").write_text(json.dumps(deck))
@@ -65,14 +65,13 @@ def run_lockstep(job: argparse.Namespace, folder: Path) -> dict[str, float]:
     records = list(map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines()))
     steps = [record for record in records if record["event"] == "step"]
     seconds = sum(step["seconds"] for step in steps)
-    for file in (folder / "run").glob("baselines/*"):  # the first is that of the training data
-        seconds += (file.stat().st_mtime - (folder / "run" / "deck.yaml").stat().st_mtime) * (
-            file == min((folder / "run").glob("baselines/*"), key=os.path.getmtime)
-        )
+    if scores := [file.stat().st_mtime for file in (folder / "run").glob("baselines/*")]:
+        seconds += min(scores) - (folder / "run" / "deck.yaml").stat().st_mtime  # of data.train
     result = {"metric": records[-1][METRICS[job.task]], "train": seconds, "train_peak": peak}
     if job.predict:
         command = [job.program, "predict", folder / "run" / "model"]
-        _, least, _ = measure(*command, "--prompt", "a", "predict.max_tokens=1")
+        brief = ["predict.max_tokens=1"] if "predict" in deck else []
+        _, least, _ = measure(*command, "--prompt", "a", *brief)
         _, whole, peak = measure(*command, "--input", job.valid)
         result |= {"predict": whole - least, "predict_peak": peak}
     return result
