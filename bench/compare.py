@@ -23,6 +23,7 @@ from pytorch import contenders
 from pytorch.comparison import Comparison
 from pytorch.settings import MODES
 from recipes import runs
+from recipes.families import FAMILIES
 from recipes.workloads import WORKLOADS
 
 DEFAULTS = {
@@ -95,8 +96,9 @@ def parse_with(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Na
 
 def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = make_parser(__doc__)
+    known = WORKLOADS | FAMILIES
     parser.add_argument(
-        "--workloads", type=some_of(WORKLOADS), default=list(WORKLOADS), help=",".join(WORKLOADS)
+        "--workloads", type=some_of(known), default=list(WORKLOADS), help=",".join(known)
     )
     return parse_with(parser, words)
 

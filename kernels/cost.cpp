@@ -13,9 +13,19 @@ double bytes_of(const auto&... tensors) { return static_cast<double>((tensors.by
 double written(const Tensor& out, bool accumulate) { return bytes_of(out) * (accumulate ? 2 : 1); }
 
 // Queries stand at the last keys, so a causal mask hides a triangle.
-double visible_pairs(double queries, double keys, bool causal) {
+double pairs_without_window(double queries, double keys, bool causal) {
   const double hidden_side = std::min(queries, keys);
   return causal ? hidden_side * (keys - (hidden_side - 1) / 2) : queries * keys;
+}
+
+// A window hides a smaller triangle behind them and, without that mask, one ahead.
+double visible_pairs(double queries, double keys, const Attention& k) {
+  const double all = pairs_without_window(queries, keys, k.causal);
+  if (k.window == 0) return all;
+  const auto window = static_cast<double>(k.window);
+  const double ahead = k.causal ? 0 : std::max(std::min(queries, keys) - window, 0.0);
+  return all - pairs_without_window(queries, std::max(keys - window, 0.0), true) -
+         ahead * (ahead + 1) / 2;
 }
 
 double visible_pairs(const Attention& k, const HostCopy& host_copy) {
@@ -24,11 +34,11 @@ double visible_pairs(const Attention& k, const HostCopy& host_copy) {
   if (queries == nullptr || keys == nullptr) {
     const auto length = static_cast<double>(std::max<int64_t>(k.longest_query, 1));
     return static_cast<double>(k.q.rows) / length *
-           visible_pairs(length, static_cast<double>(k.longest_key), k.causal);
+           visible_pairs(length, static_cast<double>(k.longest_key), k);
   }
   double pairs = 0;
   for (int64_t i = 0; i < k.sequences(); ++i) {
-    pairs += visible_pairs(queries[i + 1] - queries[i], keys[i + 1] - keys[i], k.causal);
+    pairs += visible_pairs(queries[i + 1] - queries[i], keys[i + 1] - keys[i], k);
   }
   return pairs;
 }
@@ -39,6 +49,10 @@ struct Measure {
   Cost operator()(const Zero& k) const { return {"zero", 0, bytes_of(k.out)}; }
   Cost operator()(const Copy& k) const {
     return {"copy", 0, bytes_of(k.x, k.out.slice_rows(0, k.x.rows))};
+  }
+  Cost operator()(const Affine& k) const { return {"affine", 0, bytes_of(k.x, k.out)}; }
+  Cost operator()(const Dequantize& k) const {
+    return {"dequantize", 0, bytes_of(k.packed, k.out)};
   }
   Cost operator()(const Matmul& k) const {
     return {"matmul", 2 * static_cast<double>(k.out.count()) * static_cast<double>(k.depth()),
@@ -84,6 +98,34 @@ struct Measure {
     const Cost forward = (*this)(k.forward);
     return {"attention backward", 2 * forward.flops,
             forward.bytes + bytes_of(k.grad_out, k.grad_q, k.grad_k, k.grad_v, k.grad_bias)};
+  }
+  Cost operator()(const CausalConvolution& k) const {
+    return {"convolution", 0, 2 * bytes_of(k.out)};
+  }
+  Cost operator()(const CausalConvolutionBackward& k) const {
+    return {"convolution backward", 0, bytes_of(k.forward.x, k.grad_out, k.grad_x)};
+  }
+  // A token reads its memory twice, and writes to it once.
+  Cost operator()(const DeltaRule& k) const {
+    return {"delta rule", 6 * static_cast<double>(k.out.count() * k.key_size),
+            bytes_of(k.qkv, k.out, k.states)};
+  }
+  Cost operator()(const DeltaRuleBackward& k) const {
+    const Cost forward = (*this)(k.forward);
+    return {"delta rule backward", 2 * forward.flops, forward.bytes + bytes_of(k.grad_qkv)};
+  }
+  Cost operator()(const Route& k) const {
+    return {"route", 0, bytes_of(k.logits, k.probabilities)};
+  }
+  Cost operator()(const RouteBackward& k) const {
+    return {"route backward", 0, bytes_of(k.forward.probabilities, k.grad_logits)};
+  }
+  Cost operator()(const SortByExpert& k) const {
+    return {"sort by expert", 0, bytes_of(k.choices, k.places)};
+  }
+  Cost operator()(const Combine& k) const { return {"combine", 0, bytes_of(k.x, k.out)}; }
+  Cost operator()(const CombineBackward& k) const {
+    return {"combine backward", 0, bytes_of(k.forward.x, k.grad_out, k.grad_x)};
   }
   Cost operator()(const AddBias& k) const { return {"add bias", 0, bytes_of(k.x, k.out)}; }
   Cost operator()(const RelativeBias& k) const {

@@ -40,6 +40,8 @@ struct DeviceCounts {
   int64_t host_waits = 0;  // for the whole queue, which leaves the device idle
 };
 
+enum class Toward { device, host };
+
 // Device memory, on 256 bytes, with undefined contents. It must not outlive its device.
 using Buffer = std::unique_ptr<void, std::function<void(void*)>>;
 
@@ -59,6 +61,13 @@ class Device {
   virtual void upload(const void* from, const Tensor& to) = 0;
   virtual void download(const Tensor& from, void* to) = 0;
   virtual void synchronize() = 0;
+
+  // Pinned, for transfers.
+  virtual Buffer allocate_on_host(int64_t bytes, std::string_view purpose) = 0;
+  // A transfer starts after the kernels so far, and runs beside later ones until it is awaited.
+  // Only the queue waits for it, not the host.
+  virtual uint64_t start_transfer(const Tensor& on_device, void* on_host, Toward toward) = 0;
+  virtual void await_transfer(uint64_t ticket) = 0;
 
   // Tries the providers that these kernels would get, unless they have passed before. It may stop
   // at a fault, so ask again after stepping down. With a `program` that calls serve_self_checks,

@@ -52,6 +52,20 @@ struct Copy {
       places;  // optional, int32 [x's rows, 1]: the row of `out` that each goes to, all different
 };
 
+// out = scale * x + shift, between any two floating-point types.
+struct Affine {
+  Tensor x;
+  Tensor out;
+  float scale = 1;
+  float shift = 0;
+};
+
+// Weights in 4 bits, as core/nf4.h packs them.
+struct Dequantize {
+  Tensor packed;  // fp32 [1, blocks * nf4::words], for its bits alone
+  Tensor out;     // [1, blocks * nf4::block]
+};
+
 // out [M, N] = scale * a [M, K] * b [K, N] + bias, or + keep * addend. A transposed operand is
 // stored the other way round. All but `bias` may be strided, at any alignment. `out` may be fp32
 // for 16-bit operands.
@@ -175,20 +189,23 @@ struct Sinusoids {
   Tensor positions;    // int32 [rows, 1], of either sign
   Tensor frequencies;  // fp32 [1, width / 2]
   Tensor out;          // [rows, width], of any floating-point type
+  float scale = 1;     // multiplies both
 };
 
-// Rotary positions: in each head, element i of the first half and of the second turn by angle i.
-// With weights, each head is first RMS-normalised.
+// Rotary positions: in the part of each head that turns, element i of the first half and of the
+// second turn by angle i. With weights, each head is first RMS-normalised.
 struct Rotary {
   Tensor x;  // [rows, heads * head size]: the queries' heads, then the keys'. May be strided
-  Tensor sinusoids;  // fp32 [rows, head size], which is even and at most 256
+  Tensor sinusoids;  // fp32 [rows, the part that turns]. It and the head are even, and at most 256
   int64_t query_heads = 0;
   Tensor query_weight;  // optional, [1, head size]
   Tensor key_weight;    // present with query_weight
   float epsilon = 0;
   Tensor out;  // may be strided, and may be x itself
 
-  int64_t head_size() const { return sinusoids.cols; }
+  int64_t unturned = 0;  // elements at the end of each head
+
+  int64_t head_size() const { return sinusoids.cols + unturned; }
   int64_t heads() const { return x.cols / head_size(); }
 };
 
@@ -221,7 +238,8 @@ struct Attention {
   int64_t head_size = 0;  // at most 256
   float scale = 1;
   bool causal = false;
-  Tensor prefix;  // optional, int32 [sequences, 1]: leading keys that every query sees
+  Tensor prefix;       // optional, int32 [sequences, 1]: leading keys that every query sees
+  int64_t window = 0;  // if not 0, a query sees only keys with |j - p| < window. Not with a prefix
   // Optional, fp32 [1 or query rows, heads * (2 * reach + 1)]: for each head, the score's bias at
   // j - p = -reach ... reach. Greater distances use the outermost entries.
   Tensor bias;
@@ -243,6 +261,112 @@ struct AttentionBackward {
   Tensor grad_v;
   // With a bias: fp32 [query rows, bias.cols], overwritten. ColumnSum gives a shared bias's.
   Tensor grad_bias;
+};
+
+// For each channel: out[row] = the sum over d of weight[taps - 1 - d] * x[row - d], as far back as
+// the row's sequence goes.
+struct CausalConvolution {
+  static constexpr int most_taps = 8;
+
+  Tensor x;          // [any, channels]
+  Tensor weight;     // [channels, taps]
+  Tensor positions;  // int32 [rows, 1]: each row's in its sequence. A negative one gives zeros
+  Tensor places;     // optional and only going forward, like `positions`: each row's own in x
+  Tensor out;        // [rows, channels]
+};
+
+struct CausalConvolutionBackward {
+  CausalConvolution forward;  // its out is not read
+  Tensor grad_out;
+  Tensor grad_x;
+  Gradient grad_weight;
+};
+
+// Gated DeltaNet's linear attention. Each head of each sequence has a memory S [key size, value
+// size], which starts as zeros. With q and k scaled to the length 1, each token does
+//   S *= exp(-exp(log_rate) * softplus(a + step_bias))
+//   S += sigmoid(b) * k (v - S^T k)^T
+//   out = S^T q / sqrt(key size).
+// Rows past the last offset give zeros.
+struct DeltaRule {
+  static constexpr int chunk = 32;  // tokens that are taken at once, by matrix products
+
+  Tensor qkv;        // [rows, 2 * key_heads * key_size + heads * value_size], at any alignment
+  Tensor gates;      // [rows, 2 * heads]: each head's b, and then each one's a
+  Tensor log_rates;  // [1, heads]
+  Tensor step_biases;
+  Tensor offsets;         // as in Attention
+  int64_t key_heads = 0;  // head h reads key head h / (heads / key_heads)
+  int64_t key_size = 0;   // both sizes are at most 256
+  Tensor out;             // [rows, heads * value_size]
+  // Optional, for going back: fp32 [rows / chunk, heads * key_size * value_size]. Row i gets the
+  // memories before the chunk that starts in rows (i + 1) * chunk and on, unless it is a first.
+  Tensor states;
+  // Optional, for generating: rows like those, which a sequence leaves its memories in. It also
+  // starts from them, unless its first position is 0.
+  Tensor memories;
+  Tensor slots;      // int32 [sequences, 1]: each one's row there
+  Tensor positions;  // int32 [rows, 1]
+
+  constexpr int64_t sequences() const { return offsets.rows - 1; }
+  constexpr int64_t heads() const { return log_rates.cols; }
+  constexpr int64_t value_size() const { return out.cols / heads(); }
+};
+
+struct DeltaRuleBackward {
+  DeltaRule forward;  // its states are read, and its out is not
+  Tensor grad_out;
+  Tensor grad_qkv;
+  Tensor grad_gates;
+  Tensor rate_terms;  // fp32 [rows, heads]: each row's share of the gradient, for ColumnSum to add
+  Tensor bias_terms;
+};
+
+// Sends each token to its likeliest experts. Of equal ones, the first is taken.
+struct Route {
+  static constexpr int32_t nobody = 0;  // so experts count from 1
+
+  Tensor logits;  // fp32 [rows, experts]
+  Tensor tokens;  // int32 [rows, 1]. A negative one is padding, and all its results are zeros
+  bool normalises = false;  // whether a row's weights add up to 1
+  Tensor probabilities;     // fp32 [rows, experts]: the softmax
+  Tensor choices;           // int32 [rows, at most experts], the likeliest first
+  Tensor weights;           // fp32, like `choices`: their probabilities
+};
+
+struct RouteBackward {
+  Route forward;        // its outputs are read, and its inputs are not
+  Tensor grad_weights;  // fp32
+  // Optional, fp32 [1, experts]. Times grad_scale [1, 1], they are the gradient of every row of the
+  // probabilities.
+  Tensor pressures;
+  Tensor grad_scale;
+  Tensor grad_logits;  // of any floating-point type
+};
+
+// Lines up the choices of some neighbouring experts: by expert, and then by row.
+struct SortByExpert {
+  Tensor choices;     // as in Route
+  int64_t first = 0;  // of the experts, from 0
+  Tensor offsets;     // int32 [experts + 1, 1]: where each one's start, and the last's end
+  Tensor sources;     // int32 [any, 1]: each one's row. Those past the last offset are left alone
+  Tensor places;      // int32, like `choices`: the inverse, or -1 for another's choice
+};
+
+// A row of out = the weighted sum of some rows of x, in the order given.
+struct Combine {
+  Tensor x;
+  Tensor places;   // int32 [rows, terms]; a negative one stands for zeros
+  Tensor weights;  // optional, fp32 [rows, terms]
+  Tensor out;      // [rows, width]
+};
+
+// Where each row of x has one place.
+struct CombineBackward {
+  Combine forward;  // its out is not read
+  Tensor grad_out;
+  Tensor grad_x;
+  Tensor grad_weights;  // fp32
 };
 
 // out = x + bias, in every row.
@@ -421,7 +545,7 @@ struct ExactSquares {
 struct AdamW {
   Tensor weights;  // fp32 [1, count], as are the next three
   Tensor grads;
-  Tensor first_moment;
+  Tensor first_moment;  // both may be bf16 instead, and are then rounded at random
   Tensor second_moment;
   Tensor working;       // optional: the weights' 16-bit copy
   Tensor grad_squares;  // fp64 [1, 2], adding up to the squared norm of all unscaled gradients
@@ -434,6 +558,8 @@ struct AdamW {
   double epsilon = 0;
   double weight_decay = 0;
   int64_t update = 1;  // counts from 1, for the bias corrections
+  // Element i rounds by dropout::pair_bits(rounding, i): the first moment takes the low half.
+  uint32_t rounding = 0;
 };
 
 // Muon's first stage: momentum moves toward the unscaled, clipped gradients, and direction is
@@ -466,11 +592,14 @@ struct MuonStep {
   double weight_decay = 0;
 };
 
-using Kernel = std::variant<Zero, Copy, Matmul, ColumnSum, Embedding, EmbeddingBackward, Dropout,
-                            Norm, NormBackward, Activation, ActivationBackward, Sinusoids, Rotary,
-                            RotaryBackward, Attention, AttentionBackward, AddBias, RelativeBias,
-                            RelativeBiasBackward, CrossEntropy, SummariseLogits, SplitCrossEntropy,
-                            PointwiseLoss, PairwiseLoss, ChooseTokens, Sum, Accumulate,
-                            ExactSquares, AdamW, MuonMomentum, Normalize, MuonStep>;
+using Kernel =
+    std::variant<Zero, Copy, Affine, Dequantize, Matmul, ColumnSum, Embedding, EmbeddingBackward,
+                 Dropout, Norm, NormBackward, Activation, ActivationBackward, Sinusoids, Rotary,
+                 RotaryBackward, Attention, AttentionBackward, CausalConvolution,
+                 CausalConvolutionBackward, DeltaRule, DeltaRuleBackward, Route, RouteBackward,
+                 SortByExpert, Combine, CombineBackward, AddBias, RelativeBias,
+                 RelativeBiasBackward, CrossEntropy, SummariseLogits, SplitCrossEntropy,
+                 PointwiseLoss, PairwiseLoss, ChooseTokens, Sum, Accumulate, ExactSquares, AdamW,
+                 MuonMomentum, Normalize, MuonStep>;
 
 }  // namespace lockstep::kernels

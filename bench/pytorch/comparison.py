@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recipes import examples, runs, workloads
+from recipes import examples, families, runs, workloads
 
 from pytorch.contenders import FORKS, Baseline, Lockstep
 from pytorch.settings import MODES, Measurement, Settings
@@ -72,7 +72,7 @@ def workload_deck(settings: Settings, data: Path) -> runs.Deck:
 class Comparison:
     def __init__(self, name: str, options: argparse.Namespace, folder: Path) -> None:
         self.name, self.options = name, options
-        workload = workloads.WORKLOADS[name]
+        workload = (workloads.WORKLOADS | families.FAMILIES)[name]
         if name == "gpt2":
             length = options.length or (1024 if options.device == "cuda" else 256)
             workload = replace(workload, max_length=length)

@@ -7,7 +7,9 @@
 
 #include "core/box.h"
 #include "core/digest.h"
+#include "core/nf4.h"
 #include "core/progress.h"
+#include "core/tensor.h"
 #include "files/fence.h"
 #include "files/json.h"
 
@@ -83,7 +85,10 @@ Manifest read_manifest(const fs::path& file) {
   try {
     auto manifest = json.get<Manifest>();
     manifest.version = json["version"];
-    if (json.contains("lora")) manifest.lora = json["lora"].get<Manifest::Adaptation>();
+    if (json.contains("lora")) {
+      Manifest::Adaptation& lora = manifest.lora.emplace(json["lora"].get<Manifest::Adaptation>());
+      lora.quantized = json["lora"].value("quantized", lora.quantized);
+    }
     manifest.deck = json.value("deck", "");
     manifest.directory = json.value("directory", "");
     for (const Manifest::Entry& entry : manifest.parameters) check_shape(entry, file);
@@ -122,6 +127,7 @@ void Manifest::save(const fs::path& folder) const {
   json["deck"] = deck;
   json["directory"] = directory;
   if (lora) json["lora"] = *lora;
+  if (lora && !lora->quantized.empty()) json["lora"]["quantized"] = lora->quantized;
   std::string text = json_text(json, 1);
   text.erase(text.rfind('\n'));  // the closing brace
   write_file(folder / manifest_file, text + seal_for(text));
@@ -178,12 +184,24 @@ void Checkpoint::use_base(const fs::path& files) {
   }
 }
 
+// As the adapters were trained on them.
+void Checkpoint::read_frozen(const std::string& parameter, int64_t first, std::span<float> to) {
+  const Manifest::Adaptation& lora = manifest_.lora.value();
+  if (!base_) use_base(lora.base_files);
+  const std::string& tensor = lora.frozen.at(parameter).tensor;
+  if (!lora.quantized.contains(parameter)) return base_.value().read(tensor, first, to);
+  const int64_t before = first % nf4::block;
+  std::vector<float> blocks(round_up(before + std::ssize(to), nf4::block));
+  base_.value().read(tensor, first - before, blocks);
+  nf4::round(blocks);
+  std::copy_n(blocks.begin() + before, to.size(), to.begin());
+}
+
 void Checkpoint::read(const std::string& kind, const std::string& parameter, int64_t first,
                       std::span<float> to) {
   const Manifest::Entry* entry = manifest_.find(parameter);
   if (entry != nullptr && entry->pieces.empty() && manifest_.lora) {
-    if (!base_) use_base(manifest_.lora->base_files);
-    return base_.value().read(manifest_.lora->frozen.at(parameter).tensor, first, to);
+    return read_frozen(parameter, first, to);
   }
   const std::string tensor = kind + "/" + parameter;
   int64_t found = 0;

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "checkpoint/run_state.h"
 #include "comm/agreement.h"
@@ -16,6 +17,9 @@ namespace lockstep {
 
 inline constexpr int checkpoint_version = 3;  // 2 is the same without boxes, and 1 without LoRA
 inline constexpr const char* manifest_file = "checkpoint.json";
+
+// The base model's tensors that Lockstep does not run, if it has any: see is_carried.
+inline constexpr const char* carried_file = "carried.safetensors";
 
 // "rank-00002.safetensors"
 std::string rank_file(int rank);
@@ -48,6 +52,7 @@ struct Manifest {
     double dropout;
     bool in_by_out;  // how the adapted weights are stored
     std::map<std::string, Origin> frozen;
+    std::set<std::string> quantized;  // those of them that the run rounded to NF4
   };
 
   RunState state;
@@ -93,6 +98,7 @@ class Checkpoint {
 
  private:
   const WeightsReader& open(int rank);
+  void read_frozen(const std::string& parameter, int64_t first, std::span<float> to);
 
   fs::path folder_;
   Manifest manifest_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checkpoint/adapter_config.h"
+#include "checkpoint/carried.h"
 #include "checkpoint/low_rank.h"
 #include "files/json.h"
 #include "hub/model_folder.h"
@@ -73,8 +74,9 @@ NamedEntries modules_in_full(const Checkpoint& checkpoint) {
   return entries;
 }
 
-// As PEFT matches them: by the last word of their names, or in full if other modules share it.
+// As PEFT matches them: by the last word of their names, or in full if other modules may share it.
 std::set<std::string> target_modules(const Manifest& manifest) {
+  const bool has_other_parts = manifest.checksums.contains(carried_file);
   const auto last_word = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
   std::vector<std::string> adapted;
   std::set<std::string> others;
@@ -87,7 +89,8 @@ std::set<std::string> target_modules(const Manifest& manifest) {
   }
   std::set<std::string> targets;
   for (const std::string& module : adapted) {
-    targets.insert(others.contains(last_word(module)) ? module : last_word(module));
+    targets.insert(has_other_parts || others.contains(last_word(module)) ? module
+                                                                         : last_word(module));
   }
   return targets;
 }
@@ -98,6 +101,7 @@ Json task_type(const ModelConfig& config) {
   const auto has = [&](const char* words) { return name.find(words) != std::string::npos; };
   if (has("ForCausalLM") || has("GPT2LMHeadModel")) return "CAUSAL_LM";
   if (has("ForSequenceClassification")) return "SEQ_CLS";
+  if (config.is_multimodal()) return "CAUSAL_LM";
   if (has("ForTokenClassification") && config.value("id2label").size() > 1) return "TOKEN_CLS";
   return has("ForConditionalGeneration") ? Json("SEQ_2_SEQ_LM") : Json();
 }
@@ -150,12 +154,26 @@ NamedEntries parameters_of(const Manifest& manifest, bool factors) {
 }
 
 void write_tensors(Checkpoint& checkpoint, const fs::path& file, const std::string& prefix,
-                   const NamedEntries& entries, DType dtype = DType::f32) {
+                   const NamedEntries& entries, DType dtype = DType::f32,
+                   const std::optional<CarriedTensors>& carried = {}) {
   std::vector<SafetensorsWriter::Declaration> tensors;
   tensors.reserve(entries.size());
   for (const auto& [name, entry] : entries) tensors.push_back({prefix + name, entry->shape});
+  // Ours go where the types' widths keep falling.
+  std::span<const SafetensorsWriter::Declaration> wider, others;
+  if (carried) {
+    const auto& all = carried->declarations();
+    const auto turn = std::ranges::find_if(
+        all, [&](auto& one) { return element_bytes(one.dtype) <= size_of(dtype); });
+    wider = {all.begin(), turn};
+    others = {turn, all.end()};
+  }
+  tensors.insert(tensors.begin(), wider.begin(), wider.end());
+  tensors.insert(tensors.end(), others.begin(), others.end());
   SafetensorsWriter writer(file, tensors, dtype);
+  for (const auto& tensor : wider) carried.value().append(tensor, writer);
   for (const auto& [name, entry] : entries) append_merged(checkpoint, *entry, writer);
+  for (const auto& tensor : others) carried.value().append(tensor, writer);
   writer.commit();
 }
 
@@ -172,9 +190,12 @@ void write_adapter(Checkpoint& checkpoint, const fs::path& to) {
 }
 
 void write_model(Checkpoint& checkpoint, const fs::path& to, DType dtype) {
-  copy_description(checkpoint, to);
+  copy_description(checkpoint, to, false);
+  std::optional<CarriedTensors> carried;
+  if (checkpoint.manifest().checksums.contains(carried_file))
+    carried.emplace(checkpoint.folder() / carried_file);
   write_tensors(checkpoint, to / weights_file, "", parameters_of(checkpoint.manifest(), false),
-                dtype);
+                dtype, carried);
   if (dtype == DType::f32) return;
   ModelConfig config = ModelConfig::load(to);
   config.set_text("dtype", dtype == DType::f16 ? "float16" : "bfloat16");
@@ -226,9 +247,9 @@ bool is_exported(const Checkpoint& checkpoint, const Deck::Export& options, cons
          (paths.adapter.empty() || is_export_of(checkpoint, paths.adapter));
 }
 
-void copy_description(const Checkpoint& checkpoint, const fs::path& to) {
+void copy_description(const Checkpoint& checkpoint, const fs::path& to, bool with_carried) {
   for (const auto& [name, checksum] : checkpoint.manifest().checksums) {
-    if (name.starts_with("rank-")) continue;
+    if (name.starts_with("rank-") || (name == carried_file && !with_carried)) continue;
     make_folder((to / name).parent_path());
     copy_file_atomically(checkpoint.folder() / name, to / name);
   }

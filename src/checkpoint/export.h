@@ -17,7 +17,7 @@ bool is_exported(const Checkpoint& checkpoint, const Deck::Export& options, cons
                  const fs::path& adapter = {});
 
 // Its config and tokenizer.
-void copy_description(const Checkpoint& checkpoint, const fs::path& to);
+void copy_description(const Checkpoint& checkpoint, const fs::path& to, bool with_carried = true);
 // One parameter as it is exported.
 Elements merged_weights(Checkpoint& checkpoint, const Manifest::Entry& entry);
 

@@ -134,7 +134,7 @@ class Estimator {
             fmt::format("{:>10}{:>12}", scale::figure(hours.wall), scale::figure(hours.charged));
         row.update({{"hours", hours.wall}, {unit_key(), hours.charged}});
       }
-      text += "  " + describe(plan.strategy, plan.mesh());
+      text += "  " + describe(plan);
     }
   }
 

@@ -18,9 +18,11 @@ std::string mesh_row(const Candidate& one, bool is_chosen) {
                   mesh.context, mesh.pipeline, mesh.data, log::human_bytes(one.peak));
   if (!one.fits) return row + "  it does not fit";
   const double seconds = one.time.seconds();
-  return row + fmt::format("{:>9}{:>8.0f}%{:>5.0f}%  {}", scale::figure(seconds),
-                           100 * one.time.exposed / seconds, 100 * one.time.idle / seconds,
-                           describe(one.strategy));
+  return row +
+         fmt::format("{:>9}{:>8.0f}%{:>5.0f}%  {}", scale::figure(seconds),
+                     100 * one.time.exposed / seconds, 100 * one.time.idle / seconds,
+                     (mesh.experts > 1 ? fmt::format("parallel.experts={} ", mesh.experts) : "") +
+                         describe(one.strategy));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "files/quantities.h"
 #include "files/utf8.h"
 #include "job/threads.h"
+#include "plan/advice.h"
 #include "runtime/initial_weights.h"
 #include "runtime/planning.h"
 #include "tasks/deck_checks.h"
@@ -105,11 +106,13 @@ std::string as_json(const Deck& deck, const Plan& plan, int64_t supply, const Me
                              {"parameters", plan.parameter_count()},
                              {"micro_tokens", plan.strategy.micro_tokens},
                              {"zero", plan.strategy.zero},
-                             {"recompute", plan.strategy.recompute ? "block" : "none"}};
+                             {"recompute", plan.strategy.recompute ? "block" : "none"},
+                             {"offload", name_of(plan.request.offload)}};
   for (const auto& [name, bytes] : accounts(plan.memory)) all[name + std::string("_bytes")] = bytes;
   all.update(meshes.json);
   if (estimate) all["estimate"] = estimate->json;
   all["logits_bytes"] = plan.memory.logits;
+  all["host_bytes"] = plan.memory.host;
   all["host_saving_bytes"] = plan.memory.saving + unplanned_saving(deck, plan);
   all["supply_bytes"] = supply;
   all["fits"] = plan.memory.peak() <= supply;
@@ -123,7 +126,7 @@ std::string as_table(const Deck& deck, const Plan& plan, const AssumedHardware& 
   std::string text = fmt::format(
       "{} parameters in {} on {} x {}, with {}\nOn each rank{}:", plan.parameter_count(),
       name_of(plan.request.dtype), plan.mesh().ranks(), name_of(plan.request.device),
-      describe(plan.strategy, plan.mesh()),
+      describe(plan),
       plan.mesh().pipeline > 1 ? fmt::format(" of stage {}, the fullest", plan.mesh().stage())
                                : "");
   for (const auto& [name, bytes] : accounts(plan.memory)) {
@@ -135,11 +138,15 @@ std::string as_table(const Deck& deck, const Plan& plan, const AssumedHardware& 
   }
   const int64_t supply = assumed.hardware.supply;
   text += row("supply", supply) + fmt::format("  ({})", assumed.supply_source);
+  if (plan.memory.host > 0) text += row("offloaded", plan.memory.host) + "  (in the host's memory)";
   if (const int64_t bytes = unplanned_saving(deck, plan); bytes > 0) {
     text += row("host memory", bytes) +
             "  (more, to save in the background; else saves are waited for)";
   }
-  return text + (plan.memory.peak() <= supply ? "\nIt fits." : "\nIt does not fit.");
+  const bool fits = plan.memory.peak() <= supply;
+  const std::string saving = fits && plan.memory.host == 0 ? "" : lossy_saving(plan);
+  if (!saving.empty()) text += "\n" + saving + ".";
+  return text + (fits ? "\nIt fits." : "\nIt does not fit.");
 }
 
 // A plan is often made away from the data, or before it is named.

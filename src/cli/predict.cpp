@@ -56,7 +56,9 @@ std::vector<Prompt> read_prompts(const Deck& deck, const Task& task,
 std::vector<Prediction> answer(Replica& replica, std::span<const Prompt> prompts) {
   progress::at("generating");
   ReplicaRunner runner(replica);
-  return replica.task().predict(prompts, runner);
+  std::vector<Prediction> predictions = replica.task().predict(prompts, runner);
+  runner.finish();
+  return predictions;
 }
 
 // A model may write any bytes. A pipe gets them all.

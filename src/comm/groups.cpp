@@ -18,6 +18,9 @@ Groups::Groups(Group& all, const Mesh& mesh, const std::vector<int>& tied_stages
   if (mesh.replicas() < mesh.ranks() && mesh.replicas() > 1) add(Peers::replicas, "replicas");
   if (mesh.tensor > 1) add(Peers::tensor, "tensor");
   if (mesh.context > 1) add(Peers::context, "context");
+  if (mesh.experts > 1) add(Peers::experts, "experts");
+  if (mesh.experts > 1 && mesh.replicas() > mesh.experts)
+    add(Peers::expert_replicas, "expert replicas");
   // First the links that begin at an even stage, and then the others.
   for (int parity = 0; parity < std::min(mesh.pipeline - 1, 2); ++parity) {
     const bool begins_here = mesh.stage() % 2 == parity;

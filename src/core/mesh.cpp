@@ -15,6 +15,12 @@ std::vector<int> Mesh::members(Peers peers, const std::vector<int>& tied_stages)
     case Peers::replicas: return axis(replica(), replicas(), tensor);
     case Peers::tensor: return axis(tensor_rank(), tensor, 1);
     case Peers::context: return axis(context_rank(), context, tensor);
+    case Peers::experts: return axis(expert_rank(), experts, row_parts());
+    case Peers::expert_replicas: {
+      std::vector<int> ranks = members(Peers::replicas);
+      std::erase_if(ranks, [&](int other) { return on(other).expert_rank() != expert_rank(); });
+      return ranks;
+    }
     case Peers::previous_stage: return stage() > 0 ? axis(1, 2, stage_ranks()) : std::vector{rank};
     case Peers::next_stage: return axis(0, is_last_stage() ? 1 : 2, stage_ranks());
     case Peers::tied_stages: break;
@@ -26,8 +32,9 @@ std::vector<int> Mesh::members(Peers peers, const std::vector<int>& tied_stages)
 }
 
 std::string Mesh::keys() const {
-  return fmt::format("parallel.tensor={} parallel.context={} parallel.pipeline={}", tensor, context,
-                     pipeline);
+  return fmt::format("parallel.tensor={} parallel.context={} parallel.pipeline={}{}", tensor,
+                     context, pipeline,
+                     experts > 1 ? fmt::format(" parallel.experts={}", experts) : "");
 }
 
 const char* name_of(Collective collective) {

@@ -14,10 +14,16 @@ enum class Peers {
   replicas,  // those with the same part of the model: the context and data axes together
   tensor,
   context,
-  previous_stage,  // a pair, as is the next
+  experts,          // data ranks that divide each layer's experts
+  expert_replicas,  // the replicas that have the same experts
+  previous_stage,   // a pair, as is the next
   next_stage,
   tied_stages,  // those that hold a copy of a tied table
 };
+
+constexpr bool are_replicas(Peers peers) {
+  return peers == Peers::replicas || peers == Peers::expert_replicas;
+}
 
 // How the ranks divide a run, innermost axis first, and one rank's place among them.
 struct Mesh {
@@ -26,17 +32,19 @@ struct Mesh {
   int data = 1;
   int pipeline = 1;
   int rank = 0;
+  int experts = 1;  // it divides the data axis into groups of neighbours
 
   int ranks() const { return tensor * context * data * pipeline; }
   int replicas() const { return context * data; }
   int row_parts() const { return tensor * context; }
   int stage_ranks() const { return tensor * replicas(); }
   int model_ranks() const { return row_parts() * pipeline; }
-  bool splits_model() const { return model_ranks() > 1; }
+  bool splits_model() const { return model_ranks() * experts > 1; }
 
   int tensor_rank() const { return rank % tensor; }
   int context_rank() const { return rank / tensor % context; }
   int data_rank() const { return rank / row_parts() % data; }
+  int expert_rank() const { return data_rank() % experts; }
   int replica() const { return rank / tensor % replicas(); }
   int stage() const { return rank / stage_ranks(); }
   bool is_last_stage() const { return stage() == pipeline - 1; }
@@ -47,9 +55,9 @@ struct Mesh {
   }
   bool speaks() const { return rank == speaker_of(data_rank()); }
 
-  Mesh on(int other_rank) const { return {tensor, context, data, pipeline, other_rank}; }
+  Mesh on(int other_rank) const { return {tensor, context, data, pipeline, other_rank, experts}; }
   // In rising order. A rank that has no such peers is alone.
-  std::vector<int> members(Peers peers, const std::vector<int>& tied_stages) const;
+  std::vector<int> members(Peers peers, const std::vector<int>& tied_stages = {}) const;
   // As deck keys: "parallel.tensor=2 parallel.context=1 parallel.pipeline=4".
   std::string keys() const;
 };

@@ -8,14 +8,24 @@
 
 #ifdef __CUDACC__
 #define LOCKSTEP_HOST_DEVICE __host__ __device__
+#define LOCKSTEP_DEVICE __device__ __forceinline__
 #else
 #define LOCKSTEP_HOST_DEVICE
+#define LOCKSTEP_DEVICE inline
 #endif
 
 namespace lockstep {
 
 // Keeps the uses of one seed apart.
-enum class Purpose : uint64_t { weights = 1, shuffle, dropout, sampling, holdout, synthetic };
+enum class Purpose : uint64_t {
+  weights = 1,
+  shuffle,
+  dropout,
+  sampling,
+  holdout,
+  synthetic,
+  rounding
+};
 
 // SplitMix64's finaliser.
 constexpr uint64_t mix64(uint64_t x) {

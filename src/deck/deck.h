@@ -57,6 +57,7 @@ struct Deck {
     double alpha{};
     double dropout{};
     std::vector<std::string> targets;
+    std::string quantize;
   } lora;
   struct {
     int64_t size{};
@@ -70,6 +71,7 @@ struct Deck {
     double weight_decay{};
     std::optional<double> clip;  // positive, or absent: a deck's 0 means no clipping too
     double momentum{};
+    std::string state;  // fp32 or bf16
   } optimizer;
   struct {
     std::string name;  // constant, linear, cosine, noam, noamwd or wsd
@@ -112,11 +114,12 @@ struct Deck {
     std::string recompute;         // auto, none or block
     std::optional<int64_t> limit;  // bytes
     bool reuse{};
+    std::string offload;
   } memory;
   struct {
     // The fewest ranks that the pinned axes need.
     int64_t model_ranks() const {
-      return tensor.value_or(1) * context.value_or(1) * pipeline.value_or(1);
+      return tensor.value_or(1) * context.value_or(1) * pipeline.value_or(1) * experts.value_or(1);
     }
 
     double timeout{};  // seconds
@@ -124,6 +127,7 @@ struct Deck {
     std::optional<int64_t> tensor;
     std::optional<int64_t> context;
     std::optional<int64_t> pipeline;
+    std::optional<int64_t> experts;
     bool reproducible{};
     std::string reduce_in;
     int64_t restarts{};

@@ -36,6 +36,7 @@ constexpr auto foreign_keys = std::to_array<ForeignKey>({
     {"dataset_text_field text_column text_column_name", "data.columns"},
     {"r lora_r lora_rank use_peft", "lora.rank"},
     {"lora_alpha", "lora.alpha"},
+    {"load_in_4bit bnb_4bit_quant_type", "lora.quantize"},
     {"lora_dropout", "lora.dropout"},
     {"target_modules lora_target_modules", "lora.targets"},
     {"peft peft_config lora_config", "lora"},

@@ -123,16 +123,16 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Decla
     : path_(path), dtype_(dtype), file_(path) {
   Json json;
   json["__metadata__"]["format"] = "pt";  // transformers insists on it
-  for (const auto& [name, shape] : tensors) {
+  const char* usual = dtype == DType::f32 ? "F32" : dtype == DType::f16 ? "F16" : "BF16";
+  for (const auto& [name, shape, own] : tensors) {
     if (json.contains(name)) throw RunError("{}: tensor '{}' is repeated", path.string(), name);
-    int64_t count = 1;
-    for (const int64_t size : shape) count *= size;
-    Json& entry = json[name];
-    entry["dtype"] = dtype == DType::f32 ? "F32" : dtype == DType::f16 ? "F16" : "BF16";
-    entry["shape"] = shape;
-    entry["data_offsets"] =
-        std::vector{size_of(dtype) * values_left_, size_of(dtype) * (values_left_ + count)};
-    values_left_ += count;
+    const std::string type = own.empty() ? usual : own;
+    int64_t bytes = element_bytes(type);
+    for (const int64_t size : shape) bytes *= size;
+    json[name] = {{"dtype", type},
+                  {"shape", shape},
+                  {"data_offsets", std::vector{bytes_left_, bytes_left_ + bytes}}};
+    bytes_left_ += bytes;
   }
   std::string header = json_text(json);
   header.append(-header.size() % 8, ' ');
@@ -146,22 +146,27 @@ void SafetensorsWriter::write(const void* data, int64_t bytes) {
   file_.write(data, bytes);
 }
 
+void SafetensorsWriter::append_bytes(const void* data, int64_t bytes) {
+  bytes_left_ -= bytes;
+  if (bytes_left_ < 0) throw RunError("{}: more values than were declared", path_.string());
+  write(data, bytes);
+}
+
 void SafetensorsWriter::append(std::span<const float> values) {
-  values_left_ -= std::ssize(values);
-  if (values_left_ < 0) throw RunError("{}: more values than were declared", path_.string());
   const int64_t count = std::ssize(values), bytes = count * size_of(dtype_);
-  if (dtype_ == DType::f32) return write(values.data(), bytes);
+  if (dtype_ == DType::f32) return append_bytes(values.data(), bytes);
   for (const float value : values) {
     if (dtype_ != DType::f16 || std::abs(value) < 65520 || !std::isfinite(value)) continue;
     throw InputError("export.dtype: the weight {} is too large for fp16; take bf16 or fp32", value);
   }
   std::vector<uint16_t> halves(count);
   narrow(values.data(), halves.data(), dtype_, count);
-  write(halves.data(), bytes);
+  append_bytes(halves.data(), bytes);
 }
 
 void SafetensorsWriter::commit() {
-  if (values_left_ != 0) throw RunError("{}: {} values are missing", path_.string(), values_left_);
+  if (bytes_left_ != 0)
+    throw RunError("{}: {} values are missing", path_.string(), bytes_left_ / size_of(dtype_));
   file_.commit();
 }
 

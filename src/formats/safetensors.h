@@ -18,12 +18,14 @@ class SafetensorsWriter {
   struct Declaration {
     std::string name;
     std::vector<int64_t> shape;
+    std::string dtype;  // as in the file, for one that has its own and comes by append_bytes
   };
 
   SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors,
                     DType dtype = DType::f32);
   // The next values, in the order of declaration and in pieces of any size.
   void append(std::span<const float> values);
+  void append_bytes(const void* data, int64_t bytes);
   // Fails unless exactly the declared values were appended.
   void commit();
   void spare_cache() { file_.spare_cache(); }
@@ -36,7 +38,7 @@ class SafetensorsWriter {
   DType dtype_;
   AtomicFile file_;
   Digest digest_;
-  int64_t values_left_ = 0;
+  int64_t bytes_left_ = 0;
 };
 
 }  // namespace lockstep

@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+struct Packing;
+
 // Where a tensor's values lie. Its reader has checked that all of them are in the file.
 struct StoredTensor {
   std::string dtype;  // as safetensors spells it: F32, F16, BF16, BOOL, ...
@@ -18,7 +20,8 @@ struct StoredTensor {
   int64_t count = 0;
   std::shared_ptr<const InputFile> file;
   int64_t offset = 0;            // of the first byte in the file
-  std::vector<int64_t> strides;  // in elements; empty if they follow each other in row-major order
+  std::vector<int64_t> strides;  // in elements; empty if they follow each other  in row-major order
+  std::shared_ptr<const Packing> packing;  // if bitsandbytes has quantised it
 };
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 

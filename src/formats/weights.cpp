@@ -10,6 +10,7 @@
 #include "core/strings.h"
 #include "files/json.h"
 #include "files/utf8.h"
+#include "formats/bitsandbytes.h"
 #include "formats/safetensors.h"
 #include "formats/torch_file.h"
 
@@ -65,6 +66,39 @@ StoredTensors without_prefix(StoredTensors tensors, std::string_view prefix) {
   StoredTensors renamed;
   for (auto& [name, tensor] : tensors) renamed[name.substr(prefix.size())] = std::move(tensor);
   return renamed;
+}
+
+// NAME.experts.gate_up_proj [experts, 2 * inner, width] and NAME.experts.down_proj become each
+// one's gate_proj, up_proj and down_proj.
+void unstack_experts(StoredTensors& tensors) {
+  constexpr int64_t most_matrices = 1'000'000;
+  StoredTensors apart;
+  std::erase_if(tensors, [&](const auto& entry) {
+    const auto& [name, stack] = entry;
+    const bool is_fused = name.ends_with(".experts.gate_up_proj");
+    if (!is_fused && !name.ends_with(".experts.down_proj")) return false;
+    const std::vector modules =
+        is_fused ? std::vector{"gate_proj", "up_proj"} : std::vector{"down_proj"};
+    const int64_t parts = std::ssize(modules);
+    if (stack.shape.size() != 3 || stack.count == 0 || stack.shape[1] % parts != 0 ||
+        !stack.strides.empty() || stack.packing ||
+        stack.shape[0] > most_matrices - std::ssize(apart)) {
+      return false;
+    }
+    StoredTensor one = stack;
+    one.shape = {stack.shape[1] / parts, stack.shape[2]};
+    one.count = one.shape[0] * one.shape[1];
+    for (int64_t i = 0; i < stack.shape[0] * parts;
+         ++i, one.offset += one.count * element_bytes(one.dtype)) {
+      apart[fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), i / parts,
+                        modules[i % parts])] = one;
+    }
+    return true;
+  });
+  tensors.merge(apart);
+  if (apart.empty()) return;
+  throw InputError("{}: tensor {}: it is there both by itself and in a stack",
+                   apart.begin()->second.file->path().string(), excerpt(apart.begin()->first));
 }
 
 // Elements that follow each other in the file, from the tensor's first one on.
@@ -134,6 +168,8 @@ WeightsReader::WeightsReader(fs::path path) : path_(std::move(path)) {
   for (const char* prefix : {"module.", "_orig_mod.", "module."}) {
     entries_ = without_prefix(std::move(entries_), prefix);
   }
+  fold_quantized(entries_);
+  unstack_experts(entries_);
 }
 
 const StoredTensor& WeightsReader::at(std::string_view name) const {
@@ -148,6 +184,7 @@ void WeightsReader::read(std::string_view name, int64_t first, std::span<float> 
     throw InputError("{}: tensor {}: has {} values, but {} are wanted from {} on",
                      tensor.file->path().string(), excerpt(name), tensor.count, to.size(), first);
   }
+  if (tensor.packing) return read_quantized(tensor, first, to);
   if (tensor.dtype != "F32" && tensor.dtype != "F16" && tensor.dtype != "BF16") {
     throw InputError("{}: tensor {}: its type is {}; expected F32, F16 or BF16",
                      tensor.file->path().string(), excerpt(name), excerpt(tensor.dtype));

@@ -27,7 +27,8 @@ std::map<std::string, std::string> read_weight_map(const fs::path& index);
 class WeightsReader {
  public:
   // A file of either kind, an index of such files, or a folder with one of `weights_files`. The
-  // prefixes that data parallelism and torch.compile give all names are removed.
+  // prefixes that data parallelism and torch.compile give all names are removed. Experts that
+  // transformers 5 has stacked appear one by one, and bitsandbytes' weights as plain ones.
   explicit WeightsReader(fs::path path);
 
   const fs::path& path() const { return path_; }

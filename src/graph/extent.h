@@ -30,6 +30,9 @@ struct Extent {
 // Those of any micro-batch of sequences.
 namespace extents {
 inline constexpr Extent tokens{"tokens"};
+// The most that any rank has in this turn, where ranks share their tokens with each other's
+// experts.
+inline constexpr Extent peer_tokens{"peer_tokens"};
 inline constexpr Extent typed_tokens{"typed_tokens"};  // none if the data has no token types
 inline constexpr Extent targets{"targets"};            // rows that have a label
 inline constexpr Extent boundaries{"boundaries", Extent::Kind::offsets};

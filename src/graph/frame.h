@@ -2,7 +2,7 @@
 
 #include "core/mesh.h"
 #include "graph/value.h"
-#include "kernels/kernels.h"
+#include "kernels/device.h"
 
 namespace lockstep {
 
@@ -19,6 +19,14 @@ struct StepInfo {
   // The loss's gradient. It differs from step to step, so it is an input and no kernel's argument.
   static constexpr const char* grad_scale_input = "grad_scale";
   float grad_scale() const { return loss_scale / static_cast<float>(targets); }
+};
+
+// Rows that are sorted by expert. Only the device knows how many each has.
+struct Grouping {
+  Value offsets;  // as in kernels::SortByExpert
+  Extent rows;
+  Range experts;          // this rank's
+  int64_t most_rows = 0;  // that one of them can have
 };
 
 // What a node works with. A node is described once, as code that asks a frame for its tensors and
@@ -56,6 +64,27 @@ class Frame {
     wait(value);
   }
   virtual void wait(Value value) = 0;
+
+  // The same for an offloaded value and its transfer.
+  virtual void start_transfer(Value value, Toward toward) {
+    toward == Toward::device ? write(value) : read(value);
+  }
+  virtual void await_transfer(Value value) { read(value); }
+
+  // For an extent of Graph::derived_extent. It holds for the rest of the micro-batch.
+  void resize(Extent extent, int64_t size) { sizes_[extent] = size; }
+  // Waits for the offsets, and resizes the rows. A frame without data deals `expected` rows evenly.
+  virtual void count(const Grouping& grouping, int64_t expected) {
+    resize(grouping.rows, expected);
+  }
+  virtual std::vector<Range> groups(const Grouping& grouping) const {
+    const int64_t rows = size(grouping.rows), count = grouping.experts.count;
+    std::vector<Range> even;
+    for (int64_t i = 0; i < count; ++i) {
+      even.push_back({rows * i / count, rows * (i + 1) / count - rows * i / count});
+    }
+    return even;
+  }
 
   int64_t size(Extent extent) const { return sizes_[extent]; }
   const Sizes& sizes() const { return sizes_; }

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "core/error.h"
@@ -24,12 +25,17 @@ class Tracer final : public Frame {
   }
   void run(const kernels::Kernel& kernel) override { node_.kernels.push_back(kernel); }
   void start(Value value, Peers peers, const Call& /*call*/) override {
-    node_.splits_model |= peers != Peers::replicas && peers != Peers::all;
+    node_.splits_model |= !are_replicas(peers) && peers != Peers::all;
     wait(value);
   }
   void wait(Value value) override {
     note(node_.collectives, value);
     update(value);
+  }
+
+  // The fullest that an expert can be stands for all.
+  std::vector<Range> groups(const Grouping& grouping) const override {
+    return {{0, grouping.most_rows}};
   }
 
  private:
@@ -42,7 +48,8 @@ class Tracer final : public Frame {
     const bool fresh = access == Access::write || access == Access::scratch;
     note(fresh ? node_.writes : node_.reads, value);
     if (access == Access::update) note(node_.updates, value);
-    if (access == Access::write && graph_[value].role == Role::activations) {
+    if (access == Access::write && graph_[value].role == Role::activations &&
+        graph_[value].dtype != DType::i32) {
       note(node_.results, value);
     }
     return graph_.largest(value);
@@ -120,6 +127,27 @@ Value Graph::view(Value base, int64_t offset, int64_t count) {
   const Value part = add_value({info.name, info.dtype, 1, count, Storage::view});
   place(part, base, offset);
   return part;
+}
+
+Value Graph::window(Value base, Range range) {
+  if (!is_offloaded(base)) {
+    return range.count == (*this)[base].cols ? base : view(base, range.first, range.count);
+  }
+  ValueInfo info = (*this)[owner(base)];
+  info.home = info.home ? info.home : owner(base);
+  info.offset_at_home += (*this)[base].offset + range.first;
+  info.cols = range.count;
+  return add_value(info);
+}
+
+// An extent only points at its name, which must outlast any copy of a plan.
+Extent Graph::derived_extent(const std::string& name, int64_t capacity) {
+  static std::mutex mutex;
+  static std::set<std::string> names;
+  const std::scoped_lock lock(mutex);
+  const Extent extent{*names.insert(name).first};
+  settings_.capacity[extent] = capacity;
+  return extent;
 }
 
 Value Graph::declare(const ValueInfo& info) {
@@ -219,6 +247,16 @@ Value Graph::join(const std::string& name, const std::vector<Value>& parts) {
         add_value({name + ".grad", DType::f32, count / cols, cols, Storage::view});
   }
   return whole;
+}
+
+void Graph::treat_as_hidden(Value parameter) {
+  parameters_[places_.at(parameter.id)].is_hidden = block_ != no_block;
+}
+
+void Graph::give_to_expert(Value parameter, bool is_here) {
+  Parameter& one = parameters_[places_.at(parameter.id)];
+  one.is_hidden = one.is_expert = true;
+  one.is_elsewhere = !is_here;
 }
 
 void Graph::treat_as_bias(Value parameter) { parameters_[places_.at(parameter.id)].flat = true; }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,16 @@ class Graph {
     std::function<bool(const std::string&)> freezes;
   };
 
+  // Of a model's expert layers, if it has any.
+  struct Routers {
+    std::set<int> blocks;
+    int64_t experts = 0;     // in each
+    int64_t choices = 0;     // for each token
+    double balancing = 0;    // the balancing loss's coefficient; without one, the rest are absent
+    Value probability_sums;  // fp64 [1, experts], over the tokens and layers so far
+    Value pressures;         // as in kernels::RouteBackward
+  };
+
   explicit Graph(const Settings& settings) : settings_(settings) {}
   const Settings& settings() const { return settings_; }
   const Mesh& mesh() const { return settings_.mesh; }
@@ -45,12 +56,20 @@ class Graph {
   // A node for a pass to place.
   Node trace(std::string name, Phase phase, int block, Work work) const;
   uint32_t next_dropout_site() { return dropout_sites_++; }
+  int block() const { return block_; }
+  Routers& routers() { return routers_; }
+  const Routers& routers() const { return routers_; }
+  // One that a node sizes as it runs. The same name gives the same one.
+  Extent derived_extent(const std::string& name, int64_t capacity);
 
   Value add_value(ValueInfo info);
   Value activation(std::string name, Rows rows, int64_t cols,
                    ColumnLayout columns = ColumnLayout::whole);
   Value like(Value other, std::string name);
   Value view(Value base, int64_t offset, int64_t count);
+  // A view, or of an offloaded value a part that comes to the device by itself.
+  Value window(Value base, Range range);
+  Value window(Value base) { return window(base, {0, (*this)[base].cols}); }
 
   // These give the same value for the same name.
   Value declare(const ValueInfo& info);
@@ -76,6 +95,9 @@ class Graph {
   // serves them. No other parameter of their kind may have been declared between them.
   Value join(const std::string& name, const std::vector<Value>& parts);
 
+  // For the matrix of a linear layer. It counts only inside a block.
+  void treat_as_hidden(Value parameter);
+  void give_to_expert(Value parameter, bool is_here);
   // Keeps weight decay from a matrix.
   void treat_as_bias(Value parameter);
   // Takes away a parameter's gradient, and that of any whole that it is part of. Call it before
@@ -88,6 +110,9 @@ class Graph {
   Value find(const std::string& name) const { return named_.at(name); }
   // The value that owns this one's memory.
   Value owner(Value value) const;
+  bool is_offloaded(Value value) const {
+    return (*this)[owner(value)].storage == Storage::offloaded;
+  }
   // Without its data.
   Tensor shape(Value value, const Sizes& sizes) const;
   Tensor largest(Value value) const { return shape(value, settings_.capacity); }
@@ -112,6 +137,7 @@ class Graph {
   std::map<int, Derivation> derivations_;
   std::map<std::string, Value> totals_;
   Value all_totals_;
+  Routers routers_;
 
   Nodes recording_;
   Mode mode_ = Mode::evaluating;

@@ -60,6 +60,8 @@ struct Node {
   std::vector<kernels::Kernel> kernels;  // at the largest sizes, without data
   bool splits_model = false;             // it has a collective with other peers than replicas
 
+  bool transfers = false;  // it moves offloaded values
+
   bool meets_replicas() const { return !collectives.empty() && !splits_model; }
 
   // For people: "backward of block 7".

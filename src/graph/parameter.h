@@ -51,7 +51,10 @@ struct Parameter {
   Value whole;           // what Graph::join made it a part of, if anything
   bool follows = false;  // a part but not the first, so no gap may come before it
   Sharding shard;
-  int part = 0;  // this rank's
+  int part = 0;            // this rank's
+  bool is_hidden = false;  // the matrix of a linear layer or an expert in a block
+  bool is_expert = false;
+  bool is_elsewhere = false;  // another expert rank has it
 
   int64_t count() const { return std::reduce(shape.begin(), shape.end(), 1L, std::multiplies{}); }
   // Of each segment, along the shard's dimension.

@@ -20,6 +20,8 @@ enum class Storage {
   lasting,  // has memory of its own
   input,    // lasting, and filled from the micro-batch's column of the same name
   view,     // a part of another value
+  // It lasts in the host's memory, and is in the arena from a transfer to its last reader.
+  offloaded,
 };
 
 // What the memory plan counts a value under.
@@ -42,6 +44,10 @@ struct ValueInfo {
   Value base;          // of a view
   int64_t offset = 0;  // elements into the base
   ColumnLayout columns = ColumnLayout::whole;
+  Value home;  // of a window: the offloaded value whose memory on the host it stands for
+  int64_t offset_at_home = 0;
+
+  bool visits_arena() const { return storage == Storage::arena || storage == Storage::offloaded; }
 };
 
 }  // namespace lockstep

@@ -63,6 +63,10 @@ void fetch_tokenizer(HubModel& model, Need need) {
 void fetch_weights(HubModel& model, bool is_adapter) {
   model.fetch(generation_config, extra_if(has_model_weights(model.snapshot())));
   if (is_adapter && !model.is_cached("config.json")) return;
+  if (read_file(model.snapshot() / "config.json").find("\"vision_config\"") != std::string::npos) {
+    for (const char* file : processor_files)
+      model.fetch(file, extra_if(has_model_weights(model.snapshot())));
+  }
   const char* found = fetch_one_of(model, weights_files, extra_if(is_adapter));
   if (found == nullptr && !is_adapter) {
     model.fail_for_lack_of("model.safetensors or pytorch_model.bin");

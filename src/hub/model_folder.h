@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "files/files.h"
@@ -7,6 +8,10 @@
 namespace lockstep {
 
 // What to fetch of a model on the hub. Each includes those before it.
+// What prepares a multimodal model's other inputs.
+inline constexpr std::array processor_files{"preprocessor_config.json", "processor_config.json",
+                                            "video_preprocessor_config.json"};
+
 enum class ModelParts { tokenizer, config, weights };
 
 // The folder of `name`: itself if it is a folder, the one around a file of weights, else its

@@ -74,9 +74,8 @@ class Bert final : public Encoder {
   }
 
   std::vector<int32_t> special_tokens() const override {
-    const auto last = static_cast<int32_t>(vocabulary_ - 1);
-    if (is_roberta_) return {0, 1, 2, 3, last};
-    return last > 103 ? std::vector{0, 100, 101, 102, 103} : std::vector{0, last};
+    if (is_roberta_) return {0, 1, 2, 3, static_cast<int32_t>(vocabulary_ - 1)};
+    return word_piece_specials(vocabulary_);
   }
   std::optional<int32_t> positions_after() const override {
     return is_roberta_ ? std::optional(padding_) : std::nullopt;
@@ -84,27 +83,21 @@ class Bert final : public Encoder {
   bool needs_types() const override { return true; }
 
   Value states(Graph& g, const Text& text, const ops::Selection& wanted) const override {
-    const nn::Attention attention = attention_of(text);
-    const nn::FeedForward feed_forward{
-        {{{"intermediate.dense", deviation_}}, {"output.dense", deviation_}},
-        inner_,
-        nonlinearity_};
+    const nn::PostNormBlock block{
+        attention_of(text),
+        {".attention.output.LayerNorm", hidden_dropout_},
+        "",
+        {{{{"intermediate.dense", deviation_}}, {"output.dense", deviation_}},
+         inner_,
+         nonlinearity_},
+        {".output.LayerNorm", hidden_dropout_},
+        epsilon_};
 
     Value x = embeddings(g, names_.body + "embeddings", text);
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = fmt::format("{}encoder.layer.{}", names_.body, layer);
-      const auto add_and_norm = [&](const char* norm, Value branch) {
-        x = nn::add_and_norm(g, name + norm, x, branch, hidden_dropout_, epsilon_);
-      };
-      g.in_block(layer, [&] {
-        // After the last attention no row depends on another, so only the wanted ones go on.
-        const bool last = layer + 1 == layers_;
-        const Value attended =
-            attention(g, name + ".attention", x, last ? wanted : ops::Selection{});
-        if (last) x = ops::select_rows(g, name + ".wanted_input", x, wanted);
-        add_and_norm(".attention.output.LayerNorm", attended);
-        add_and_norm(".output.LayerNorm", feed_forward(g, name, x));
-      });
+      g.in_block(layer,
+                 [&] { x = block(g, name, x, layer + 1 == layers_ ? wanted : ops::Selection{}); });
     }
     return x;
   }
@@ -112,7 +105,7 @@ class Bert final : public Encoder {
   Head word_head(Graph& g, Value states) const override {
     const Value dense = nn::linear(g, states, {{names_.head_dense, width_, deviation_}});
     const Value active = ops::activation(g, names_.head_dense + ".act", nonlinearity_, dense);
-    return {nn::layer_norm(g, names_.head_norm, active, epsilon_),
+    return {nn::norm(g, names_.head_norm, active, epsilon_),
             nn::with_bias(g, names_.head, words(g))};
   }
 
@@ -144,10 +137,7 @@ class Bert final : public Encoder {
       const char* legacy = parameter.ends_with("bias") ? "LayerNorm.beta" : "LayerNorm.gamma";
       names.push_back(parameter.substr(0, norm) + legacy);
     }
-    // A model that was saved without a head has no prefix.
-    for (const std::string& name : std::vector(names)) {
-      if (name.starts_with(names_.body)) names.push_back(name.substr(names_.body.size()));
-    }
+    names = with_bare_names(std::move(names), names_.body);
     if (parameter == names_.head + ".bias") names.push_back(names_.head + ".decoder.bias");
     if (parameter.ends_with("word_embeddings.weight"))
       names.push_back(names_.head + ".decoder.weight");
@@ -178,7 +168,7 @@ class Bert final : public Encoder {
         {{words(g).table, text.tokens, padding_},
          {table(".position_embeddings", positions_), text.positions, is_roberta_ ? padding_ : -1},
          {table(".token_type_embeddings", types_), text.types}});
-    const Value normed = nn::layer_norm(g, name + ".LayerNorm", sum, epsilon_);
+    const Value normed = nn::norm(g, name + ".LayerNorm", sum, epsilon_);
     return ops::drop(g, name + ".dropout", normed, hidden_dropout_);
   }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "files/json.h"
 #include "files/utf8.h"
 #include "models/harmless_keys.h"
 
@@ -75,6 +76,46 @@ float ConfigReader::positive(const std::string& key, double fallback) {
   return static_cast<float>(value);
 }
 
+double ConfigReader::at_least_zero(const std::string& key, double fallback) {
+  const double value = config_.number(key, fallback);
+  if (value < 0) throw InputError("{}: {} is below 0", where(key), value);
+  use(key, real_json(value));
+  return value;
+}
+
+int64_t ConfigReader::size_or_none(const std::string& key, int64_t fallback) {
+  if (config_.has(key) || (fallback > 0 && !config_.is_null(key))) return size(key, fallback);
+  use(key, "null");
+  return 0;
+}
+
+std::vector<bool> ConfigReader::layer_types(int64_t layers, const std::string& other,
+                                            const std::string& key, int64_t fallback, int phase) {
+  const std::string list = "layer_types", full = "full_attention";
+  const int64_t period = size(key, fallback);
+  Json types = config_.value(list);
+  if (types.is_null() || (config_.is_from_deck(key) && !config_.is_from_deck(list))) {
+    types = Json::array();
+    for (int64_t i = 0; i < layers; ++i) types.push_back((i + phase) % period == 0 ? full : other);
+  }
+  // The deck may leave the last layers out.
+  if (!types.is_array() || std::ssize(types) < layers ||
+      (std::ssize(types) > layers && !config_.is_from_deck("num_hidden_layers"))) {
+    throw InputError("{}: expected a list with a type for each of the {} layers", where(list),
+                     layers);
+  }
+  types.erase(types.begin() + layers, types.end());
+  std::vector<bool> is_other;
+  for (const Json& type : types) {
+    is_other.push_back(type == other);
+    if (type == other || type == full) continue;
+    throw InputError("{}: {} is not implemented; these are: {}, {}", where(list),
+                     excerpt(json_text(type)), full, other);
+  }
+  use(list, json_text(types));
+  return is_other;
+}
+
 // The override is a matter of this run, so the exported model keeps its own rates.
 float ConfigReader::dropout(const std::string& key, double fallback) {
   const double rate = config_.number(key, fallback);
@@ -110,6 +151,12 @@ int32_t ConfigReader::token(const std::string& key, int32_t fallback, int64_t vo
   return static_cast<int32_t>(id);
 }
 
+std::vector<int32_t> ConfigReader::numbers(const std::string& key) {
+  std::vector<int32_t> list = config_.ids(key);
+  use(key, json_text(list));
+  return list;
+}
+
 kernels::Nonlinearity ConfigReader::nonlinearity(const std::string& key,
                                                  const std::string& fallback) {
   using enum kernels::Nonlinearity;
@@ -137,7 +184,7 @@ int64_t ConfigReader::head_size(const std::string& key, int64_t heads, int64_t w
 
 int32_t ConfigReader::padding_id(int64_t vocabulary, int32_t fallback) {
   const std::string key = "pad_token_id";
-  if (!config_.has(key)) return fallback;
+  if (!config_.has(key)) return fallback < vocabulary ? fallback : -1;
   const int64_t id = config_.integer(key);
   if (id < -vocabulary || id >= vocabulary) {
     throw InputError("{}: {} is outside the vocabulary of {}", where(key), id, vocabulary);
@@ -191,9 +238,15 @@ void ConfigReader::refuse_unknown_keys() const {
 }
 
 void ConfigReader::finish(const std::string& family, const char* with_words) {
-  if (config_.has("quantization_config")) {
-    throw InputError("{}: quantised models are not implemented", where("quantization_config"));
+  // The tensors of bitsandbytes describe themselves, and exports are never quantised.
+  if (const ModelConfig packing = config_.section("quantization_config"); !packing.keys().empty()) {
+    if (!packing.allows("quant_method", R"("bitsandbytes")") ||
+        packing.value("load_in_4bit") != true) {
+      throw InputError("{}: of quantised models, only bitsandbytes' 4 bits are implemented",
+                       where("quantization_config"));
+    }
   }
+  config_.erase("quantization_config");
   refuse_unknown_keys();
   // The export needs these.
   config_.ids("eos_token_id");

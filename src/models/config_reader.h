@@ -56,16 +56,25 @@ class ConfigReader {
   int size_above(const std::string& key, int fallback, int bound);
   int64_t layers(const std::string& key, int64_t fallback, const std::string& alias);
   float positive(const std::string& key, double fallback);
+  double at_least_zero(const std::string& key, double fallback);
+  // A size, or 0 if the key is null.
+  int64_t size_or_none(const std::string& key, int64_t fallback);
   float dropout(const std::string& key, double fallback);
   bool flag(const std::string& key, bool fallback);
   // The first is the default.
   std::string choice(const std::string& key, const std::vector<std::string>& choices);
   int32_t token(const std::string& key, int32_t fallback, int64_t vocabulary);
+  // Whole ones; none if the key is absent.
+  std::vector<int32_t> numbers(const std::string& key);
   kernels::Nonlinearity nonlinearity(const std::string& key, const std::string& fallback);
   // The size of a head, given the key that counts them.
   int64_t head_size(const std::string& key, int64_t heads, int64_t width) const;
   // The token whose embedding gets no gradient from lookups; -1 for none.
   int32_t padding_id(int64_t vocabulary, int32_t fallback = -1);
+  // For each layer, whether layer_types says `other` and not "full_attention". Without that list it
+  // is so for all but every n-th, which `key` gives. `phase` is 1 if the first n - 1 are such.
+  std::vector<bool> layer_types(int64_t layers, const std::string& other, const std::string& key,
+                                int64_t fallback, int phase);
   // An object of options, which is kept as it is. It is empty if absent.
   ModelConfig section(const std::string& key);
 

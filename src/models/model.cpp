@@ -1,5 +1,7 @@
 #include "models/model.h"
 
+#include <cstring>
+
 #include "nn/layers.h"
 
 namespace lockstep {
@@ -46,14 +48,36 @@ bool scores_classes(const std::string& parameter) {
   return module == "score" || module == "classifier" || module == "classifier.out_proj";
 }
 
+bool is_carried(std::string_view tensor) {
+  if (tensor.starts_with("model.")) tensor.remove_prefix(std::strlen("model."));
+  return tensor.starts_with("vision_tower.") || tensor.starts_with("multi_modal_projector.") ||
+         tensor.starts_with("visual.") || tensor.starts_with("mtp.");
+}
+
+// Each is in its own file.
 using Family = std::unique_ptr<Model>(ConfigReader&);
-Family make_bert, make_gpt2, make_llama, make_t5, make_xlnet;  // each in its own file
+Family make_bert, make_distilbert, make_gemma3, make_gpt2, make_llama, make_mistral, make_mixtral,
+    make_modernbert, make_phi3, make_qwen3_5, make_qwen3_moe, make_t5, make_xlnet;
 
 std::unique_ptr<Model> make_model(ConfigReader& config) {
   const std::map<std::string, Family*> families{
-      {"bert", make_bert},   {"gpt2", make_gpt2},        {"llama", make_llama},
-      {"qwen2", make_llama}, {"qwen3", make_llama},      {"roberta", make_bert},
-      {"t5", make_t5},       {"xlm-roberta", make_bert}, {"xlnet", make_xlnet},
+      {"bert", make_bert},
+      {"distilbert", make_distilbert},
+      {"gemma3_text", make_gemma3},
+      {"gpt2", make_gpt2},
+      {"llama", make_llama},
+      {"mistral", make_mistral},
+      {"mixtral", make_mixtral},
+      {"modernbert", make_modernbert},
+      {"phi3", make_phi3},
+      {"qwen2", make_llama},
+      {"qwen3", make_llama},
+      {"qwen3_5_text", make_qwen3_5},
+      {"qwen3_moe", make_qwen3_moe},
+      {"roberta", make_bert},
+      {"t5", make_t5},
+      {"xlm-roberta", make_bert},
+      {"xlnet", make_xlnet},
   };
   return config.pick("model_type", config.model_type(), families)(config);
 }

@@ -29,6 +29,7 @@ struct ModelSizes {
   int64_t positions = 0;  // the most tokens in a sequence
   int64_t width = 0;
   int64_t usual_length = positions;  // the default of data.max_length
+  int64_t experts = 0;               // in each expert layer
 };
 
 // The parameters that have a row for each token, by their modules in transformers.
@@ -111,6 +112,10 @@ class Decoder : public Backbone {
 
 // Whether it is the last layer of a head with classes, in any family.
 bool scores_classes(const std::string& parameter);
+
+// Whether a tensor belongs to a part that Lockstep does not run, such as a vision tower, and that
+// exports carry along unchanged.
+bool is_carried(std::string_view tensor);
 
 // By the config's model_type. What Lockstep cannot honour is an InputError.
 std::unique_ptr<Model> make_model(ConfigReader& config);

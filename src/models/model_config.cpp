@@ -14,6 +14,28 @@ namespace {
 constexpr int64_t most_config_bytes = int64_t{8} << 20;
 constexpr int64_t most_config_values = 200'000;
 
+// The multimodal families. Their language models' types end in "_text".
+constexpr std::array multimodal_types{"gemma3", "qwen3_5"};
+// What such a config says of the whole model, and then what it says for both.
+constexpr std::array outer_keys{"architectures", "auto_map",     "id2label",
+                                "label2id",      "problem_type", "quantization_config"};
+constexpr std::array common_keys{
+    "bos_token_id", "dtype", "eos_token_id", "pad_token_id", "tie_word_embeddings", "torch_dtype"};
+
+Json with_language_part(Json whole, Json part) {
+  const auto lift = [&](const char* key) {
+    whole.erase(key);
+    if (part.contains(key)) whole[key] = part[key];
+  };
+  for (const char* key : common_keys) lift(key);
+  for (const char* key : outer_keys) {
+    lift(key);
+    part.erase(key);
+  }
+  whole["text_config"] = std::move(part);
+  return whole;
+}
+
 bool is_whole(const Json& value) {
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
@@ -27,7 +49,24 @@ ModelConfig::ModelConfig(std::string_view json, std::string origin)
       origin_(std::move(origin)) {}
 
 ModelConfig ModelConfig::read(const fs::path& file) {
-  return {read_file(file, most_config_bytes), file.string()};
+  const ModelConfig config(read_file(file, most_config_bytes), file.string());
+  const auto is_type = [&](const char* type) { return config.value("model_type") == type; };
+  return std::ranges::any_of(multimodal_types, is_type) ? config.language_part() : config;
+}
+
+ModelConfig ModelConfig::language_part() const {
+  Json part = *section("text_config").stored_;
+  part["model_type"] = text("model_type") + "_text";
+  for (const char* key : outer_keys) {
+    if (has(key)) part[key] = value(key);
+  }
+  for (const std::string key : common_keys) {
+    const bool keeps_own = key.ends_with("_id") && !member(part, key).is_null();
+    if (has(key) && !keeps_own) part[key] = value(key);
+  }
+  ModelConfig config(std::make_shared<Json>(std::move(part)), where("text_config"));
+  config.whole_ = stored_;
+  return config;
 }
 
 ModelConfig ModelConfig::load(const fs::path& folder, const Deck& deck) {
@@ -58,6 +97,12 @@ const Json& ModelConfig::value(std::string_view key) const {
 }
 
 bool ModelConfig::has(std::string_view key) const { return !value(key).is_null(); }
+
+bool ModelConfig::is_null(std::string_view key) const {
+  const auto edit = edits_.find(key);
+  const bool is_there = edit != edits_.end() ? edit->second != nullptr : stored_->contains(key);
+  return !has(key) && (is_there || is_from_deck(key));
+}
 
 std::vector<std::string> ModelConfig::keys() const {
   std::set<std::string_view> all;
@@ -143,7 +188,7 @@ std::string ModelConfig::to_json() const {
     all.erase(key);
     if (edit) all[key] = *edit;
   }
-  return json_text(all, 2) + "\n";
+  return json_text(whole_ ? with_language_part(*whole_, all) : all, 2) + "\n";
 }
 
 void ModelConfig::save(const fs::path& folder) const {

@@ -15,6 +15,7 @@ class ModelConfig {
  public:
   // `json` is an object, and `origin` names it in errors.
   ModelConfig(std::string_view json, std::string origin);
+  // Of a multimodal model it gives the language model's part, and saving puts that back.
   static ModelConfig read(const fs::path& file);
   static ModelConfig load(const fs::path& folder) { return read(folder / "config.json"); }
   // `folder`/config.json, or nothing if `folder` is empty, with the deck's model.config on top.
@@ -24,6 +25,9 @@ class ModelConfig {
   ModelConfig stored() const;
 
   bool has(std::string_view key) const;
+  // Whether the file or the deck says null, which for a few keys is not their default.
+  bool is_null(std::string_view key) const;
+  bool is_multimodal() const { return whole_ != nullptr; }
   // Those that it has, in order.
   std::vector<std::string> keys() const;
   const nlohmann::json& value(std::string_view key) const;
@@ -60,6 +64,7 @@ class ModelConfig {
 
   ModelConfig(Shared json, std::string origin)
       : stored_(std::move(json)), origin_(std::move(origin)) {}
+  ModelConfig language_part() const;
   template <class Type>
   Type get(std::string_view key, std::optional<Type> fallback, std::string_view expected,
            bool (*is_right)(const nlohmann::json&)) const;
@@ -67,6 +72,7 @@ class ModelConfig {
 
   Shared stored_;                                     // copies share it
   std::map<std::string, Shared, std::less<>> edits_;  // empty for an erased key
+  Shared whole_;                                      // around a language model's part
   std::string origin_;
   std::map<std::string, std::string, std::less<>> deck_places_;
 };

@@ -9,10 +9,13 @@ namespace {
 
 using enum ParameterKind;
 
-ops::Normed norm_layer(Graph& graph, const std::string& name, ops::NormInputs in) {
+ops::Normed norm_layer(Graph& graph, const std::string& name, ops::NormInputs in,
+                       NormKind kind = NormKind::layer) {
   const int64_t width = graph[in.x].cols;
-  in.weight = graph.parameter(name, weight, {width}, {.mean = 1});
-  if (in.centred) in.bias = graph.parameter(name, bias, {width}, {});
+  in.weight = norm_weight(graph, name, width, kind);
+  in.centred = kind == NormKind::layer || kind == NormKind::layer_without_bias;
+  in.from_one = kind == NormKind::rms_from_one;
+  if (kind == NormKind::layer) in.bias = graph.parameter(name, bias, {width}, {});
   return ops::add_and_norm(graph, name, in);
 }
 
@@ -42,6 +45,7 @@ Value linear(Graph& graph, Value x, const std::vector<LinearModule>& modules,
     shape[outputs_dim] = module.outputs;
     weights.push_back(
         graph.parameter(module.name, weight, shape, {.deviation = module.deviation}, 0, of_weight));
+    graph.treat_as_hidden(weights.back());
     if (!options.bias) continue;
     biases.push_back(graph.parameter(module.name, bias, {module.outputs}, {}, 0, of_outputs));
   }
@@ -97,8 +101,14 @@ ops::Classifier with_bias(Graph& graph, const std::string& name, ops::Classifier
   return head;
 }
 
-Value layer_norm(Graph& graph, const std::string& name, Value x, float epsilon) {
-  return norm_layer(graph, name, {.x = x, .epsilon = epsilon}).out;
+Value norm_weight(Graph& graph, const std::string& name, int64_t width, NormKind kind) {
+  return graph.parameter(name, weight, {width},
+                         {.mean = kind == NormKind::rms_from_one ? 0.0f : 1.0f});
+}
+
+Value norm(Graph& graph, const std::string& name, Value x, float epsilon, NormKind kind,
+           ops::Magnitude magnitude) {
+  return norm_layer(graph, name, {.x = x, .epsilon = epsilon, .out = magnitude}, kind).out;
 }
 
 Value add_and_norm(Graph& graph, const std::string& name, Value residual, Value branch,
@@ -112,14 +122,14 @@ void ResidualStream::add(Value branch, float dropout_rate) {
   dropout_ = ops::Dropout(graph_, dropout_rate, branch);
 }
 
-Value ResidualStream::norm(const std::string& name, bool centred) {
+Value ResidualStream::norm(const std::string& name, NormKind kind) {
   const ops::Normed normed = norm_layer(graph_, name,
                                         {.x = std::exchange(branch_, {}),
                                          .residual = stream_,
                                          .dropout = dropout_,
                                          .epsilon = epsilon_,
-                                         .centred = centred,
-                                         .sum = magnitude_});
+                                         .sum = magnitude_},
+                                        kind);
   stream_ = normed.sum;
   return normed.out;
 }

@@ -54,7 +54,11 @@ struct DistanceBuckets {
 Value distance_bias(Graph& graph, const std::string& name, const DistanceBuckets& buckets,
                     int64_t heads, float deviation);
 
-Value layer_norm(Graph& graph, const std::string& name, Value x, float epsilon);
+// RMS norm has no bias. Gemma's weights count from one, so that new ones are zeros.
+enum class NormKind { layer, layer_without_bias, rms, rms_from_one };
+Value norm_weight(Graph& graph, const std::string& name, int64_t width, NormKind kind);
+Value norm(Graph& graph, const std::string& name, Value x, float epsilon,
+           NormKind kind = NormKind::layer, ops::Magnitude magnitude = ops::Magnitude::ordinary);
 // The end of a post-norm sublayer: layer_norm(residual + dropout(branch)).
 Value add_and_norm(Graph& graph, const std::string& name, Value residual, Value branch,
                    float dropout, float epsilon);
@@ -66,15 +70,16 @@ class ResidualStream {
   ResidualStream(Graph& graph, float epsilon, ops::Magnitude magnitude = ops::Magnitude::ordinary)
       : graph_(graph), epsilon_(epsilon), magnitude_(magnitude) {}
 
+  // In place of a first `add`, for a value that needs no norm.
+  void start(Value first) { stream_ = first; }
   // stream += dropout(branch). A norm must come before the next.
   void add(Value branch, float dropout_rate);
-  // Normalised copies of the stream. RMS norm has no bias.
-  Value layer_norm(const std::string& name) { return norm(name, true); }
-  Value rms_norm(const std::string& name) { return norm(name, false); }
+  // Normalised copies of the stream.
+  Value norm(const std::string& name, NormKind kind);
+  Value layer_norm(const std::string& name) { return norm(name, NormKind::layer); }
+  Value rms_norm(const std::string& name) { return norm(name, NormKind::rms); }
 
  private:
-  Value norm(const std::string& name, bool centred);
-
   Graph& graph_;
   float epsilon_;
   ops::Magnitude magnitude_;

@@ -23,4 +23,9 @@ Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity fu
   return y;
 }
 
+Value gate(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value gates,
+           Value x) {
+  return activation(graph, name, function, concatenate(graph, name + ".both", {gates, x}), true);
+}
+
 }  // namespace lockstep::ops

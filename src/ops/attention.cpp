@@ -71,6 +71,7 @@ class Attend {
             .scale = options_.scale,
             .causal = options_.causal,
             .prefix = f.read(options_.prefix),
+            .window = options_.window,
             .bias = f.read(options_.bias),
             .mask = options_.dropout.mask(f),
             .out = out,
@@ -92,7 +93,13 @@ class Attend {
 class Rotate {
  public:
   Rotate(Graph& graph, const std::string& name, Part x, const AttentionOptions& options)
-      : x_(x), out_(x), query_heads_(options.heads), rotation_(options.rotation) {
+      : x_(x),
+        out_(x),
+        query_heads_(options.heads),
+        head_size_(options.head_size),
+        rotation_(options.rotation),
+        query_weight_(graph, rotation_.query_weight, rotation_.from_one, graph.settings().dtype),
+        key_weight_(graph, rotation_.key_weight, rotation_.from_one, graph.settings().dtype) {
     if (normalises()) out_.value = graph.activation(name + ".turned", graph[x.value].rows, x.cols);
   }
 
@@ -119,16 +126,20 @@ class Rotate {
     return {x_.read(f),
             f.read(rotation_.sinusoids),
             query_heads_,
-            f.read(rotation_.query_weight),
-            f.read(rotation_.key_weight),
+            query_weight_.read(f),
+            key_weight_.read(f),
             rotation_.epsilon,
-            out};
+            out,
+            head_size_ - f.read(rotation_.sinusoids).cols};
   }
 
   Part x_;
   Part out_;
   int64_t query_heads_;
+  int64_t head_size_;
   Rotation rotation_;
+  NormWeight query_weight_;
+  NormWeight key_weight_;
 };
 
 // One layer's part of the cache, for rows like x's.

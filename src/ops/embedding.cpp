@@ -29,6 +29,21 @@ Lookup own_part(Graph& graph, Lookup lookup) {
   return lookup;
 }
 
+// For each token, of_token(its sequence's number, that one's length). Padding gets `other`.
+template <class OfToken>
+Graph::Derivation by_sequence(std::string boundaries, int32_t other, OfToken of_token) {
+  return [=, boundaries = std::move(boundaries)](const Feed& feed) {
+    const std::span<const int32_t> offsets = feed.column(boundaries);
+    std::vector<int32_t> column(feed.sizes[extents::tokens], other);
+    for (int32_t s = 0; s + 1 < std::ssize(offsets); ++s) {
+      for (int32_t token = offsets[s]; token < offsets[s + 1]; ++token) {
+        column[token] = of_token(s, offsets[s + 1] - offsets[s]);
+      }
+    }
+    return column;
+  };
+}
+
 }  // namespace
 
 std::vector<int32_t> order_of(std::span<const int32_t> ids) {
@@ -67,6 +82,44 @@ Value embed(Graph& graph, const std::string& name, std::vector<Lookup> lookups) 
   };
   graph.add(name, forward, derivative);
   return sum_parts(graph, y);
+}
+
+// A mean is a lookup's derivative, with each row weighted by its sequence's length.
+Value mean_rows(Graph& graph, const std::string& name, Value x, Value boundaries,
+                Extent sequences) {
+  x = spread(graph, x, Spread::whole);
+  const Rows rows = graph[x].rows;
+  const std::string offsets = graph[boundaries].name;
+  const Graph::Derivation owner_of = by_sequence(offsets, -1, [](int32_t s, int32_t) { return s; });
+  const Value owners = graph.derived_input("owners", rows, owner_of);
+  const Value order = graph.derived_input(
+      "owners.sorted", rows, [=](const Feed& feed) { return order_of(owner_of(feed)); });
+  const Value shares =
+      graph.derived_input("shares", rows, by_sequence(offsets, 0, [](int32_t, int32_t length) {
+                            return std::bit_cast<int32_t>(1 / static_cast<float>(length));
+                          }));
+  const Value numbers = graph.derived_input("row numbers", rows, [](const Feed& feed) {
+    return order_of(std::vector<int32_t>(feed.sizes[extents::tokens]));
+  });
+  const auto weigh = [=](Frame& f, const Tensor& from, Value places, const Tensor& to) {
+    f.run(
+        kernels::Combine{from, f.read(places), {f.read(shares).data, DType::f32, to.rows, 1}, to});
+  };
+  const Value terms = graph.like(x, name + ".terms");
+  const Value sums = graph.add_value({name + ".sums", DType::f32, sequences, graph[x].cols});
+  const Value y = graph.activation(name, sequences, graph[x].cols);
+  const auto forward = [=](Frame& f) {
+    weigh(f, f.read(x), numbers, f.scratch(terms));
+    f.run(kernels::EmbeddingBackward{f.scratch(terms), f.read(owners), f.read(order),
+                                     f.scratch(sums)});
+    f.run(kernels::Copy{f.scratch(sums), f.write(y)});
+  };
+  graph.add(name, forward, [=](Backward& backward) {
+    backward.add([=, dy = backward.of(y), dx = backward.to(x)](Frame& f) {
+      weigh(f, f.read(dy), owners, f.write(dx));
+    });
+  });
+  return y;
 }
 
 Value select_rows(Graph& graph, const std::string& name, Value x, Selection selection) {

@@ -75,12 +75,19 @@ Value gather_rows(Graph& graph, Value x, Peers peers, Spread to) {
 // y = part(x), where `part` slices a tensor of x's shape.
 template <class Part>
 Value take_part(Graph& graph, Value x, Value y, const Part& part) {
-  const auto forward = [=](Frame& f) { f.run(kernels::Copy{part(f, f.read(x)), f.write(y)}); };
+  const auto shaped_like = [](const Tensor& own, const Tensor& other) {
+    return Tensor{own.data, own.dtype, other.rows, other.cols};
+  };
+  const auto forward = [=](Frame& f) {
+    const Tensor from = part(f, f.read(x));
+    f.run(kernels::Copy{from, shaped_like(f.write(y), from)});
+  };
   graph.add(graph[y].name, forward, [=, &graph](Backward& backward) {
     const Value dy = backward.of(y), dx = contribute(graph, backward, x, dy);
     backward.add([=](Frame& f) {
       f.run(kernels::Zero{f.write(dx)});
-      f.run(kernels::Copy{f.read(dy), part(f, f.write(dx))});
+      const Tensor to = part(f, f.write(dx));
+      f.run(kernels::Copy{shaped_like(f.read(dy), to), to});
     });
   });
   return y;
@@ -242,10 +249,16 @@ Value sum_parts(Graph& graph, Value x) {
 }
 
 Value take_columns(Graph& graph, Value x, Range columns) {
-  if (columns.count == graph[x].cols) return x;
-  return take_part(graph, x, with_rows(graph, x, ".own", graph[x].rows, columns.count),
+  return take_columns(graph, x, columns, graph[x].cols);
+}
+
+Value take_columns(Graph& graph, Value x, Range columns, int64_t head_size) {
+  if (columns.count == head_size) return x;
+  const int64_t heads = graph[x].cols / head_size;
+  return take_part(graph, x, with_rows(graph, x, ".own", graph[x].rows, heads * columns.count),
                    [=](const Frame&, const Tensor& all) {
-                     return all.slice_cols(columns.first, columns.count);
+                     const Tensor by_head{all.data, all.dtype, all.rows * heads, head_size};
+                     return by_head.slice_cols(columns.first, columns.count);
                    });
 }
 

@@ -21,6 +21,8 @@ Value spread_like(Graph& graph, Value x, const Share& to);
 Value sum_parts(Graph& graph, Value x);
 
 Value take_columns(Graph& graph, Value x, Range columns);
+// Those of each head.
+Value take_columns(Graph& graph, Value x, Range columns, int64_t head_size);
 
 // DeepSpeed-Ulysses: Jacobs et al., 2023. Around attention, the context ranks trade their rows for
 // heads. `heads` counts each of x's segments. One with fewer heads than ranks repeats them.

@@ -81,6 +81,17 @@ Value add_bias(Graph& graph, const std::string& name, Value x, Value bias) {
   return y;
 }
 
+Value scale(Graph& graph, const std::string& name, Value x, float factor) {
+  if (factor == 1) return x;
+  const Value y = graph.like(x, name);
+  const auto apply = [=](Value from, Value to) -> Work {
+    return [=](Frame& f) { f.run(kernels::Affine{f.read(from), f.write(to), factor}); };
+  };
+  graph.add(name, apply(x, y),
+            [=](Backward& backward) { backward.add(apply(backward.of(y), backward.to(x))); });
+  return y;
+}
+
 Value concatenate(Graph& graph, const std::string& name, const std::vector<Value>& parts) {
   ValueInfo info = graph[parts.front()];
   info.name = name;

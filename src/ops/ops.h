@@ -49,12 +49,17 @@ struct Linear {
 Value linear(Graph& graph, const std::string& name, Value x, const Linear& layer);
 
 Value add_bias(Graph& graph, const std::string& name, Value x, Value bias);
+Value scale(Graph& graph, const std::string& name, Value x, float factor);
 // Side by side.
 Value concatenate(Graph& graph, const std::string& name, const std::vector<Value>& parts);
 
 // Gated, it is function(x's left half) * x's right half.
 Value activation(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value x,
                  bool gated = false, const Dropout& of_whole = {});
+
+// function(gates) * x
+Value gate(Graph& graph, const std::string& name, kernels::Nonlinearity function, Value gates,
+           Value x);
 
 // Row numbers in a table. A negative one stands for zeros.
 struct Ids {
@@ -78,15 +83,32 @@ struct Selection {
 };
 Value select_rows(Graph& graph, const std::string& name, Value x, Selection selection);
 
+// The mean of each sequence's rows.
+Value mean_rows(Graph& graph, const std::string& name, Value x, Value boundaries, Extent sequences);
+
+// A norm's weight as a kernel takes it: in that type and, if it counts `from_one`, with 1 added.
+class NormWeight {
+ public:
+  NormWeight(Graph& graph, Value parameter, bool from_one, DType dtype);
+  Tensor read(Frame& frame) const;
+
+ private:
+  Value parameter_;
+  float shift_;
+  Value copy_;
+};
+
 struct NormInputs {
   Value x;
   Value residual;  // optional
   Dropout dropout;
-  Value weight;
-  Value bias;  // optional
+  Value weight;  // if it is narrower than x, each head of that size is normalised by itself
+  Value bias;    // optional
   float epsilon = 0;
   bool centred = true;  // layer norm, or else RMS norm
   Magnitude sum = Magnitude::ordinary;
+  Magnitude out = Magnitude::ordinary;  // large only if x is
+  bool from_one = false;                // as in NormWeight
 };
 struct Normed {
   Value sum;  // residual + dropout(x)
@@ -96,7 +118,7 @@ Normed add_and_norm(Graph& graph, const std::string& name, NormInputs in);
 
 // For each position, the sines of position * frequencies and then their cosines.
 Value sinusoids(Graph& graph, const std::string& name, Value positions,
-                const std::vector<float>& frequencies, DType dtype = DType::f32);
+                const std::vector<float>& frequencies, DType dtype = DType::f32, float scale = 1);
 
 // Attention's bias for each head and distance, from a table [buckets, heads]. `buckets` has the
 // table's row for each of key - query = -reach ... reach.
@@ -105,10 +127,11 @@ Value relative_bias(Graph& graph, const std::string& name, Value table,
 
 // Rotary positions for queries and keys.
 struct Rotation {
-  Value sinusoids;     // fp32 [tokens, head size]; absent for no rotation
+  Value sinusoids;     // fp32 [tokens, the part of a head that turns]; absent for no rotation
   Value query_weight;  // optional, [head size]: RMS-normalises each head first
   Value key_weight;
   float epsilon = 0;
+  bool from_one = false;  // as in NormWeight
 };
 struct AttentionOptions {
   Value boundaries;                   // where each sequence of queries starts, and the last ends
@@ -122,6 +145,7 @@ struct AttentionOptions {
   Value bias;         // optional, as in kernels::Attention: one row, or one for each query
   Rotation rotation;  // in self-attention only
   Dropout dropout;
+  int64_t window = 0;  // as in kernels::Attention
 };
 // Into how many shards the tensor ranks cut so many heads. A MeshRefusal if the mesh does not suit.
 int shards_of_heads(const Mesh& mesh, const AttentionOptions& options, int64_t heads);
@@ -149,6 +173,8 @@ struct CacheLayout {
   static constexpr const char* rows_input = "cache_rows";
   static constexpr const char* offsets_input = "cache_offsets";
   static constexpr const char* counts_input = "cache_counts";
+  // For each sequence a number of its own, below the capacity of extents::predictions.
+  static constexpr const char* slots_input = "cache_slots";
   // For extents::inherited: the rows that are copied before a run, and where they go.
   static constexpr const char* parents_input = "cache_parents";
   static constexpr const char* heirs_input = "cache_heirs";

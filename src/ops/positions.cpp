@@ -4,12 +4,12 @@
 namespace lockstep::ops {
 
 Value sinusoids(Graph& graph, const std::string& name, Value positions,
-                const std::vector<float>& frequencies, DType dtype) {
+                const std::vector<float>& frequencies, DType dtype, float scale) {
   const int64_t count = std::ssize(frequencies);
   const Value table = graph.constant(name + ".frequencies", count, frequencies);
   const Value y = graph.add_value({name, dtype, graph[positions].rows, 2 * count});
   graph.add(name, [=](Frame& f) {
-    f.run(kernels::Sinusoids{f.read(positions), f.read(table), f.write(y)});
+    f.run(kernels::Sinusoids{f.read(positions), f.read(table), f.write(y), scale});
   });
   return y;
 }

@@ -1,5 +1,6 @@
 #include "plan/advice.h"
 
+#include "core/log.h"
 #include "plan/search.h"
 
 namespace lockstep {
@@ -25,7 +26,7 @@ std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_
     return "it fits with " + describe(choose_strategy(request, free, supply).strategy);
   }
 
-  if (pinned.tensor || pinned.context || pinned.pipeline) {
+  if (pinned.tensor || pinned.context || pinned.pipeline || pinned.experts) {
     if (const std::string keys = keys_that_fit(request, request.mesh.ranks(), supply);
         !keys.empty()) {
       return "it fits with " + keys;
@@ -34,13 +35,13 @@ std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_
 
   std::string ways;
   const char* each = ranks_share_supply ? " with as much memory each" : "";
-  const int model_ranks = request.mesh.model_ranks();
-  const auto ranks =
-      first_that(request.mesh.data + 1, most_ranks_to_advise / model_ranks, [&](int64_t count) {
-        PlanRequest wider = request;
-        wider.mesh.data = static_cast<int>(count);
-        return can_fit(wider, free, supply);
-      });
+  const int experts = request.mesh.experts, model_ranks = request.mesh.model_ranks() * experts;
+  const auto ranks = first_that(request.mesh.data / experts + 1, most_ranks_to_advise / model_ranks,
+                                [&](int64_t count) {
+                                  PlanRequest wider = request;
+                                  wider.mesh.data = static_cast<int>(count) * experts;
+                                  return can_fit(wider, free, supply);
+                                });
   if (ranks) ways = fmt::format("on {} ranks{}", *ranks * model_ranks, each);
   for (int count = 2 * request.mesh.ranks(); ways.empty() && count <= most_ranks_to_advise;
        count *= 2) {
@@ -68,6 +69,27 @@ std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_
   const bool is_pinned =
       request.reproducible || pinned.micro_tokens || pinned.zero || pinned.recompute;
   return fmt::format("it fits {}{}", ways, is_pinned ? ", using every saving" : "");
+}
+
+std::string lossy_saving(const Plan& plan) {
+  PlanRequest request = plan.request;
+  const bool is_open = request.lora ? !request.lora.quantizes
+                                    : request.moments == DType::f32 && !request.muon_momentum;
+  if (request.mode != Mode::training || !is_open) return "";
+  request.lora.quantizes = static_cast<bool>(request.lora);
+  if (!request.lora) request.moments = DType::bf16;
+  const auto bytes_of = [](const Plan& one) {
+    return one.memory.allocated() + (one.request.device == DeviceKind::cpu ? 0 : one.memory.host);
+  };
+  try {
+    const int64_t spared = bytes_of(plan) - bytes_of({request, plan.strategy});
+    if (spared <= 0) return "";
+    return fmt::format("{} would spare each rank {}, but it changes the results",
+                       request.lora ? "lora.quantize=nf4" : "optimizer.state=bf16",
+                       log::human_bytes(spared));
+  } catch (const InputError&) {
+    return "";  // the matrices are not whole blocks
+  }
 }
 
 }  // namespace lockstep

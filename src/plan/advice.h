@@ -11,4 +11,8 @@ namespace lockstep {
 std::string ways_to_fit(const PlanRequest& request, const Pinned& pinned, int64_t supply,
                         bool ranks_share_supply);
 
+// For a plan that offloads or does not fit: the saving that changes results, which `auto` never
+// chooses, and what it would spare. Empty if there is none.
+std::string lossy_saving(const Plan& plan);
+
 }  // namespace lockstep

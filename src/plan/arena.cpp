@@ -11,14 +11,14 @@ std::vector<ArenaBuffer> find_buffers(const Graph& graph, const Nodes& nodes) {
   std::vector<int> latest(graph.value_count(), -1);
   for (int step = 0; step < std::ssize(nodes); ++step) {
     for (const Value value : nodes[step].writes) {
-      if (graph[value].storage != Storage::arena) continue;
+      if (!graph[value].visits_arena()) continue;
       latest[value.id] = static_cast<int>(buffers.size());
       const int64_t bytes = round_up(graph.largest(value).bytes(), buffer_alignment);
       buffers.push_back({value, bytes, step, step});
     }
     for (const Value read : nodes[step].reads) {
       const Value value = graph.owner(read);
-      if (graph[value].storage != Storage::arena) continue;
+      if (!graph[value].visits_arena()) continue;
       if (latest[value.id] < 0) {
         throw RunError("{} reads {}, which nothing wrote", nodes[step].name, graph[value].name);
       }

@@ -158,4 +158,10 @@ std::string describe(const Strategy& strategy, const Mesh& mesh) {
                      strategy.zero, strategy.recompute ? "block" : "none");
 }
 
+std::string describe(const Plan& plan) {
+  const Offload offload = plan.request.offload;
+  return describe(plan.strategy, plan.mesh()) +
+         (offload == Offload::none ? "" : fmt::format(" memory.offload={}", name_of(offload)));
+}
+
 }  // namespace lockstep

@@ -16,13 +16,19 @@ struct Pinned {
   std::optional<int> tensor;
   std::optional<int> context;
   std::optional<int> pipeline;
+  std::optional<int> experts;
+  Offload least_offload = Offload::none;
+  Offload most_offload = Offload::none;
 
   int64_t model_ranks() const {
     return int64_t{tensor.value_or(1)} * context.value_or(1) * pipeline.value_or(1);
   }
   Pinned with_free_axes_at_one() const {
-    return {micro_tokens,        zero, recompute, tensor.value_or(1), context.value_or(1),
-            pipeline.value_or(1)};
+    Pinned fixed = *this;
+    for (std::optional<int>* axis :
+         {&fixed.tensor, &fixed.context, &fixed.pipeline, &fixed.experts})
+      *axis = axis->value_or(1);
+    return fixed;
   }
 };
 
@@ -62,5 +68,7 @@ std::optional<int64_t> first_that(int64_t low, int64_t high,
 // As deck keys: "batch.micro_tokens=1024 memory.zero=1 memory.recompute=none", after those of a
 // mesh that splits the model.
 std::string describe(const Strategy& strategy, const Mesh& mesh = {});
+// And memory.offload, if it offloads.
+std::string describe(const Plan& plan);
 
 }  // namespace lockstep

@@ -97,7 +97,7 @@ class Simulation final : private Frame {
   void start(Value value, Peers peers, const Call& call) override {
     Link& link = links_.try_emplace(peers, plan_, speeds_, peers).first->second;
     const double bytes =
-        (peers == Peers::replicas ? 1 : fill_) * static_cast<double>(call.tensor.bytes());
+        (are_replicas(peers) ? 1 : fill_) * static_cast<double>(call.tensor.bytes());
     const double seconds = link.seconds_of(call.collective, bytes, speeds_.latency);
     ends_[value.id] = link.free_at = std::max(link.free_at, time_.seconds()) + seconds;
     if (plan_.request.device != DeviceKind::cpu) return;
@@ -111,13 +111,23 @@ class Simulation final : private Frame {
     time_.exposed += std::max(ends_.at(value.id) - time_.seconds(), 0.0);
   }
 
+  void start_transfer(Value value, Toward toward) override {
+    double& free_at = transfers_[toward];
+    const double seconds = static_cast<double>(read(value).bytes()) / pcie_bandwidth;
+    ends_[value.id] = free_at = std::max(free_at, time_.seconds()) + seconds;
+  }
+  void await_transfer(Value value) override {
+    if (ends_.contains(value.id)) wait(value);
+  }
+
   const Plan& plan_;
   const Speeds& speeds_;
   double fill_ = 1;
   bool counts_for_mfu_ = false;
   StepEstimate time_;
   std::map<Peers, Link> links_;
-  std::map<int, double> ends_;  // of the collectives, by value
+  std::map<Toward, double> transfers_;  // when each way is next free
+  std::map<int, double> ends_;          // of the collectives and transfers, by value
 };
 
 }  // namespace
@@ -173,6 +183,10 @@ StepEstimate estimate_stage(const Plan& plan, const Speeds& speeds) {
     total.model_flops += static_cast<double>(times) * one.model_flops;
   };
   add(plan.update, 1, {}, 1);  // the last step's, whose gathers end in this one
+  if (plan.takes_census(turns)) {
+    add(plan.census, turns * request.mesh.pipeline, {}, fill);
+    total.model_flops = 0;
+  }
   const Program& turn = request.mode == Mode::training ? plan.train : plan.infer;
   add(turn, 1, {.first_micro_batch = true, .last_micro_batch = turns == 1}, fill);
   if (turns > 2) {

@@ -6,6 +6,9 @@
 namespace lockstep {
 
 // The speeds of one rank's hardware, real or imagined.
+// Each way between a card and its host, and between cards that have no better link.
+inline constexpr double pcie_bandwidth = 25e9;
+
 struct Speeds {
   double flops = 0;             // a second, in matrix products
   double memory_bandwidth = 0;  // bytes a second, read and written

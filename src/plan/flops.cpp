@@ -12,11 +12,11 @@ class FlopCounter final : private Frame {
     sizes_ = feed.sizes;
   }
 
-  double count(std::span<const Node> nodes) && {
+  double take(std::span<const Node> nodes) {
     for (const Node& node : nodes) {
       if (is_model_work(node.phase)) node.work(*this);
     }
-    return flops_;
+    return std::exchange(flops_, 0);
   }
 
  private:
@@ -43,11 +43,16 @@ class FlopCounter final : private Frame {
 }  // namespace
 
 double model_flops(const Plan& plan, const Feed& feed) {
-  return FlopCounter(plan.graph, feed).count(plan.train.steps);
+  return FlopCounter(plan.graph, feed).take(plan.train.steps);
 }
 
-double flops_of(const Graph& graph, const Node& node, const Sizes& sizes) {
-  return FlopCounter(graph, {sizes}).count({&node, 1});
+std::vector<double> flops_of(const Graph& graph, const Nodes& nodes, const Sizes& sizes) {
+  const Feed feed{sizes};
+  FlopCounter counter(graph, feed);
+  std::vector<double> flops;
+  flops.reserve(nodes.size());
+  for (const Node& node : nodes) flops.push_back(counter.take({&node, 1}));
+  return flops;
 }
 
 }  // namespace lockstep

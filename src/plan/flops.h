@@ -10,8 +10,8 @@ inline bool is_model_work(Phase phase) {
   return phase == Phase::forward || phase == Phase::backward;
 }
 
-// Of one node, with every sequence at its full length.
-double flops_of(const Graph& graph, const Node& node, const Sizes& sizes);
+// Of each node, with every sequence at its full length.
+std::vector<double> flops_of(const Graph& graph, const Nodes& nodes, const Sizes& sizes);
 
 // MFU's numerator: the FLOPs of training on a micro-batch, which has no padding yet. The plan must
 // not split the model, since what several ranks repeat counts once.

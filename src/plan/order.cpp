@@ -141,6 +141,7 @@ PlannedCalls calls_of(const Plan& plan) {
   const auto most =
       static_cast<int>(std::min<int64_t>(micro_batches_in(plan), plan.mesh().pipeline + 2));
   for (const int count : {most, 1}) {
+    if (plan.takes_census(count)) recorder.play(plan.census);
     for (const auto [leg, i] : schedule_for(plan.mesh(), count)) {
       recorder.play(plan.train, plan.train.steps_of(leg), {i == 0, i == count - 1});
     }
@@ -164,8 +165,9 @@ OrderProof prove_order(const Plan& plan) {
   proof.calls = play_calls(mesh, plan.stages.tied(), [&](int rank) -> const PlannedCalls& {
     if (mesh.ranks() > most_ranks_planned_singly) {
       const Mesh place = mesh.on(rank);
-      const bool takes_last = place.replica() % 2 == 1;
-      rank = (place.stage() + (takes_last ? 1 : 0)) * mesh.stage_ranks() - (takes_last ? 1 : 0);
+      const bool takes_last = mesh.experts == 1 && place.replica() % 2 == 1;
+      rank = (place.stage() + (takes_last ? 1 : 0)) * mesh.stage_ranks() - (takes_last ? 1 : 0) +
+             place.expert_rank() * mesh.row_parts();
     }
     if (lists.contains(rank)) return lists[rank];
     const Plan own(plan.request.on(mesh.on(rank)), plan.strategy);

@@ -27,9 +27,10 @@ int64_t reserve_bytes(const Plan& plan) {
   using enum Peers;
   const Mesh& mesh = plan.mesh();
   int64_t groups = mesh.replicas() > 1 && mesh.replicas() < mesh.ranks() ? 1 : 0;
-  for (const Peers peers : {tensor, context, previous_stage, next_stage, tied_stages}) {
+  for (const Peers peers : {tensor, context, experts, previous_stage, next_stage, tied_stages}) {
     groups += mesh.members(peers, plan.stages.tied()).size() > 1 ? 1 : 0;
   }
+  if (mesh.experts > 1 && mesh.replicas() > mesh.experts) ++groups;
   return (1024 + 384 * groups) * mebibyte;
 }
 
@@ -49,7 +50,19 @@ Graph::Settings settings_for(const PlanRequest& request, const Strategy& strateg
   capacity = padded_capacity(capacity, request.pads(), request.mesh.row_parts());
   request.reserve(capacity);
   capacity = padded_capacity(capacity, request.pads(), request.mesh.row_parts());
+  if (request.mesh.experts > 1) capacity[extents::peer_tokens] = capacity[extents::tokens];
   return {request.dtype, capacity, chunk_bytes(request.device), request.mesh, request.frozen};
+}
+
+void require_experts_for_ranks(const PlanRequest& request) {
+  const int ranks = request.mesh.experts;
+  if (ranks == 1) return;
+  if (request.experts < ranks) {
+    throw MeshRefusal("the model has {} experts in a layer, for {} ranks", request.experts, ranks);
+  }
+  if (!request.reproducible) return;
+  throw MeshRefusal(
+      "an expert's sums would depend on which micro-batches meet, so it is not reproducible");
 }
 
 void place_buffers(Program& program, bool reuse) {
@@ -89,7 +102,7 @@ int64_t communication_at_peak(const Graph& graph, const Program& program) {
   for (const ArenaBuffer& buffer : program.buffers) {
     for (int step = buffer.first_step; step <= buffer.last_step; ++step) {
       alive[step].first += buffer.bytes;
-      if (graph[buffer.value].role == Role::communication) alive[step].second += buffer.bytes;
+      if (graph[buffer.value].role != Role::activations) alive[step].second += buffer.bytes;
     }
   }
   return alive.empty() ? 0 : std::ranges::max(alive).second;
@@ -113,13 +126,16 @@ bool is_cache(const ValueInfo& info) {
 
 void place_lasting_values(Plan& plan) {
   for (int id = 0; id < plan.graph.value_count(); ++id) {
-    plan.lasting_offsets.push_back(plan.lasting_bytes);
     const ValueInfo& info = plan.graph[{id}];
-    if (info.storage != Storage::lasting && info.storage != Storage::input) continue;
+    const bool is_on_host = info.storage == Storage::offloaded && !info.home;
+    int64_t& end = is_on_host ? plan.memory.host : plan.lasting_bytes;
+    plan.lasting_offsets.push_back(end);
+    if (info.storage != Storage::lasting && info.storage != Storage::input && !is_on_host) continue;
     if (is_cache(info)) continue;
     const int64_t bytes = round_up(plan.graph.largest({id}).bytes(), buffer_alignment);
-    plan.lasting_bytes += bytes;
-    account_for(plan.memory, info.role) += bytes;
+    end += bytes;
+    if (!is_on_host || plan.request.device == DeviceKind::cpu)
+      account_for(plan.memory, info.role) += bytes;
   }
 }
 
@@ -161,6 +177,7 @@ void count_what_steps_need(Plan& plan) {
 
 Plan::Plan(PlanRequest request_, const Strategy& strategy_)
     : request(std::move(request_)), strategy(strategy_), graph(settings_for(request, strategy)) {
+  require_experts_for_ranks(request);
   const auto record = [&](Mode mode) {
     Nodes nodes = graph.record(mode, [&] { request.build(graph); });
     return request.lora ? add_adapters(graph, request.lora, std::move(nodes)) : nodes;
@@ -181,8 +198,10 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
 
   const passes::Context context{graph, request, strategy, units, stages};
   const auto with_weights = [&](Nodes nodes) {
-    return strategy.shards_weights() ? passes::gather_weights(context, std::move(nodes)) : nodes;
+    if (strategy.shards_weights()) nodes = passes::gather_weights(context, std::move(nodes));
+    return passes::dequantize_weights(context, std::move(nodes));
   };
+  const auto streamed = std::bind_front(passes::stream_offloaded, std::cref(context));
   // Every stage follows a generation, and so needs to know how its evaluation ended.
   const bool generates = !generation.empty();
   const auto for_inference = [&](const char* name, Nodes nodes, bool has_totals) {
@@ -190,19 +209,26 @@ Plan::Plan(PlanRequest request_, const Strategy& strategy_)
         generates ? passes::results_of(graph, nodes) : std::vector<Value>();
     if (generates && has_totals) results.push_back(graph.all_totals());
     nodes = passes::share_results(context, std::move(nodes), has_totals);
-    return compile(
-        name, graph,
-        passes::cut_stage(context, std::move(nodes), results, with_weights, std::identity{}),
-        request.reuse);
+    return compile(name, graph,
+                   passes::cut_stage(context, std::move(nodes), results, with_weights, streamed),
+                   request.reuse);
   };
   publish = compile("publish", graph, passes::publish_weights(context), request.reuse);
   infer = for_inference("infer", std::move(inference), true);
   generate = for_inference("generate", std::move(generation), false);
+  if (training && graph.routers().balancing > 0) {
+    Nodes nodes = forward;
+    while (nodes.back().block != *graph.routers().blocks.rbegin()) nodes.pop_back();
+    census = compile("census", graph,
+                     passes::cut_stage(context, std::move(nodes), {}, with_weights, streamed),
+                     request.reuse);
+  }
   if (training) {
     Nodes nodes = Backward::differentiate(graph, forward);
     if (strategy.recompute) nodes = passes::recompute_blocks(nodes);
     nodes = passes::cut_stage(context, std::move(nodes), {}, with_weights, [&](Nodes own) {
-      return passes::await_weights(context, passes::reduce_gradients(context, std::move(own)));
+      return streamed(
+          passes::await_weights(context, passes::reduce_gradients(context, std::move(own))));
     });
     const auto most_in_flight =
         static_cast<int>(std::min<int64_t>(request.batch_size, mesh().pipeline));

@@ -29,11 +29,12 @@ struct MemoryUse {
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t activations = 0;
-  int64_t communication = 0;  // whole units, while they are gathered or reduced
+  int64_t communication = 0;  // whole units, while they are gathered, reduced or fetched
   int64_t workspace = 0;
   int64_t reserve = 0;  // for the program, its libraries and the driver
   int64_t saving = 0;   // on the CPU: the copy that is written in the background
   int64_t logits = 0;   // a part of the activations
+  int64_t host = 0;     // offloaded. Beside a GPU it is no part of the rest
 
   int64_t allocated() const {
     return weights + gradients + optimizer + activations + communication + workspace;
@@ -53,21 +54,27 @@ struct Plan {
   bool adapts_in_by_out = false;  // whether LoRA's targets are stored [in, out]
 
   Program publish;  // once, after loading
+  Program census;   // for a balancing loss: as much of the forward pass as routes the tokens
   Program train;    // for each micro-batch
   Program update;   // for each step
   Program infer;    // for each micro-batch of an evaluation
   Program generate;
-  std::array<const Program*, 5> programs() const {
-    return {&publish, &train, &update, &infer, &generate};
+  std::array<const Program*, 6> programs() const {
+    return {&publish, &census, &train, &update, &infer, &generate};
   }
 
   // One allocation holds the lasting values, and then the arena, which the programs share.
+  // Offloaded values have another, on the host.
   std::vector<int64_t> lasting_offsets;  // by value
   int64_t lasting_bytes = 0;
   int64_t arena_bytes = 0;
   MemoryUse memory;
 
   const Mesh& mesh() const { return request.mesh; }
+  // Whether the tokens must be routed once before the step, since no one moment sees them all.
+  bool takes_census(int64_t turns) const {
+    return !census.name.empty() && (turns > 1 || mesh().pipeline > 1);
+  }
   Plan at_stage(int stage) const;     // that of the stage's first rank
   int64_t capacity() const;           // the tokens of a micro-batch, before any padding
   Sizes fullest_micro_batch() const;  // of examples at their full length

@@ -16,6 +16,11 @@ struct Links {
   std::optional<double> between_nodes;
 };
 
+// What waits in the host's memory. Each level adds to the one before, and none changes a bit.
+enum class Offload { none, optimizer, gradients, weights };
+inline constexpr std::array offload_names{"false", "optimizer", "gradients", "weights"};
+constexpr const char* name_of(Offload offload) { return offload_names[static_cast<int>(offload)]; }
+
 // What a run is to compute, and on what.
 struct PlanRequest {
   Mode mode = Mode::training;  // a training plan can evaluate too
@@ -23,13 +28,16 @@ struct PlanRequest {
   std::function<void(Graph&)> build;
   std::function<void(Sizes&)> reserve;  // amends the usual capacities
   kernels::AdamW optimizer;             // its constants
-  std::optional<float> muon_momentum;   // with it, Muon takes the hidden matrices
+  DType moments = DType::f32;
+  uint64_t rounding_key = 0;           // for moments in bf16
+  std::optional<float> muon_momentum;  // with it, Muon takes the hidden matrices
   Lora lora;
   Frozen frozen;
   DType dtype = DType::f32;
   int64_t batch_size = 1;
   int64_t max_length = 1;
   int64_t sequences_per_example = 1;
+  int64_t experts = 0;     // in each of the model's expert layers
   int64_t cache_rows = 0;  // when generating, for all the sequences that run together
 
   DeviceKind device = DeviceKind::cpu;
@@ -39,6 +47,7 @@ struct PlanRequest {
   bool reproducible = false;
   DType reduce_in = DType::f32;  // of gradients on the wire
   bool reuse = true;
+  Offload offload = Offload::none;
 
   bool pads() const { return device == DeviceKind::cuda && mode == Mode::training; }
   PlanRequest on(const Mesh& other) const {

@@ -13,7 +13,7 @@ constexpr double gain_to_move = 0.01;
 // Each takes several plans, which are slow to make for a deep model.
 constexpr size_t most_meshes = 24;
 
-using Axes = std::array<int, 3>;  // tensor, context, pipeline
+using Axes = std::array<int, 4>;  // tensor, context, pipeline, experts
 
 class MeshSearch {
  public:
@@ -22,20 +22,22 @@ class MeshSearch {
         pinned_(pinned),
         supply_(supply),
         ranks_(request.mesh.ranks()),
-        fixed_{pinned.tensor, pinned.context, pinned.pipeline} {}
+        fixed_{pinned.tensor, pinned.context, pinned.pipeline,
+               request.experts == 0 ? pinned.experts.value_or(1) : pinned.experts} {}
 
   Axes start() const {
-    return {fixed_[0].value_or(1), fixed_[1].value_or(1), fixed_[2].value_or(1)};
+    return {fixed_[0].value_or(1), fixed_[1].value_or(1), fixed_[2].value_or(1),
+            fixed_[3].value_or(1)};
   }
 
   PlanRequest request_on(const Axes& axes) const {
-    const auto [tensor, context, pipeline] = axes;
+    const auto [tensor, context, pipeline, experts] = axes;
     if (!divides(axes)) {
       throw MeshRefusal("that is {} ranks for each copy of the model, and there {}", product(axes),
                         ranks_ == 1 ? "is only one" : fmt::format("are {}", ranks_));
     }
-    return request_.on(
-        {tensor, context, ranks_ / (tensor * context * pipeline), pipeline, request_.mesh.rank});
+    return request_.on({tensor, context, ranks_ / (tensor * context * pipeline), pipeline,
+                        request_.mesh.rank, experts});
   }
 
   // Climbs from the first mesh, each way for as long as that helps.
@@ -68,20 +70,23 @@ class MeshSearch {
   Mesh nearest_possible() const {
     const Axes wanted = start();
     std::multimap<std::pair<double, int>, Axes> by_distance;  // and then by the axes changed
-    const auto sizes = [&](int axis) { return wanted[axis] > 1 ? divisors() : std::vector{1}; };
-    for (const int tensor : sizes(0)) {
-      for (const int context : sizes(1)) {
-        for (const int pipeline : sizes(2)) {
-          const Axes axes{tensor, context, pipeline};
-          double distance = 0;
-          int changed = 0;
-          for (size_t i = 0; i < axes.size(); ++i) {
-            distance += std::abs(std::log(1.0 * axes[i] / wanted[i]));
-            changed += axes[i] != wanted[i] ? 1 : 0;
-          }
-          if (divides(axes)) by_distance.insert({{std::round(1e6 * distance), changed}, axes});
+    std::vector<Axes> all{{1, 1, 1, 1}};
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      for (Axes axes : std::exchange(all, {})) {
+        for (const int size : wanted[i] > 1 ? divisors() : std::vector{1}) {
+          axes[i] = size;
+          if (divides(axes)) all.push_back(axes);
         }
       }
+    }
+    for (const Axes& axes : all) {
+      double distance = 0;
+      int changed = 0;
+      for (size_t i = 0; i < axes.size(); ++i) {
+        distance += std::abs(std::log(1.0 * axes[i] / wanted[i]));
+        changed += axes[i] != wanted[i] ? 1 : 0;
+      }
+      by_distance.insert({{std::round(1e6 * distance), changed}, axes});
     }
     for (const auto& [distance, axes] : by_distance) {
       try {
@@ -91,16 +96,18 @@ class MeshSearch {
         continue;
       }
     }
-    return request_on({1, 1, 1}).mesh;
+    return request_on({1, 1, 1, 1}).mesh;
   }
 
  private:
-  // Each axis up, then down, and then one for another.
-  static constexpr Axes ways[] = {{1, 0, 0},  {0, 1, 0},  {0, 0, 1},  {-1, 0, 0},
-                                  {0, -1, 0}, {0, 0, -1}, {-1, 1, 0}, {-1, 0, 1},
-                                  {0, -1, 1}, {1, -1, 0}, {1, 0, -1}, {0, 1, -1}};
+  // The experts' axis; each other one up, then down; and then one for another.
+  static constexpr Axes ways[] = {{0, 0, 0, 1}, {0, 0, 0, -1}, {1, 0, 0},  {0, 1, 0},  {0, 0, 1},
+                                  {-1, 0, 0},   {0, -1, 0},    {0, 0, -1}, {-1, 1, 0}, {-1, 0, 1},
+                                  {0, -1, 1},   {1, -1, 0},    {1, 0, -1}, {0, 1, -1}};
 
-  static int64_t product(const Axes& axes) { return int64_t{axes[0]} * axes[1] * axes[2]; }
+  static int64_t product(const Axes& axes) {
+    return int64_t{axes[0]} * axes[1] * axes[2] * axes[3];
+  }
   bool divides(const Axes& axes) const { return ranks_ % product(axes) == 0; }
 
   std::vector<int> divisors() const {
@@ -151,19 +158,25 @@ class MeshSearch {
   const Pinned& pinned_;
   int64_t supply_;
   int ranks_;
-  std::array<std::optional<int>, 3> fixed_;
+  std::array<std::optional<int>, 4> fixed_;
   std::map<Axes, std::optional<Candidate>> tried_;
   size_t planned_ = 0;
   Candidate best_;
 };
 
-Plan best_plan(MeshSearch& search, const Pinned& pinned, int64_t supply,
-               std::vector<Candidate>* ranking) {
+struct Found {
+  Plan plan;
+  bool fits;  // on all ranks
+};
+
+Found best_plan(MeshSearch& search, const Pinned& pinned, int64_t supply,
+                std::vector<Candidate>* ranking) {
   const PlanRequest request = search.request_on(search.start());
-  // Without Muon or a pipeline, every rank needs the same memory.
+  // Without Muon, stages or divided experts, every rank needs the same memory.
   const Strategy fastest = fastest_strategy(request, pinned);
-  if (request.mesh.pipeline == 1 && (!request.muon_momentum || request.mesh.rank == 0)) {
-    if (Plan plan(request, fastest); plan.memory.peak() <= supply) return plan;
+  const bool are_alike = !request.muon_momentum && request.mesh.experts == 1;
+  if (request.mesh.pipeline == 1 && (are_alike || request.mesh.rank == 0)) {
+    if (Plan plan(request, fastest); plan.memory.peak() <= supply) return {std::move(plan), true};
   }
   Candidate chosen = choose_strategy(request, pinned, supply);
   const bool saves = describe(chosen.strategy) != describe(fastest);
@@ -183,24 +196,44 @@ Plan best_plan(MeshSearch& search, const Pinned& pinned, int64_t supply,
     const auto [micro_tokens, zero, recompute] = chosen.strategy;
     if (!among({micro_tokens, zero, recompute}).fits) chosen = among(pinned);
   }
-  return {request.on(chosen.mesh.on(request.mesh.rank)), chosen.strategy};
+  return {{request.on(chosen.mesh.on(request.mesh.rank)), chosen.strategy}, chosen.fits};
 }
 
-}  // namespace
-
-Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t supply,
-                 std::vector<Candidate>* ranking) {
+Found plan_with(Offload offload, PlanRequest request, const Pinned& pinned, int64_t supply,
+                std::vector<Candidate>* ranking) {
+  request.offload = offload;
   MeshSearch search(request, pinned, supply);
   try {
     return best_plan(search, pinned, supply, ranking);
   } catch (const MeshRefusal& refusal) {
     const Mesh nearest = search.nearest_possible();
-    MeshRefusal told("{}; the nearest mesh that works is {}", refusal.what(), nearest.keys());
+    const bool drops_experts = pinned.experts > 1 && nearest.experts == 1;
+    MeshRefusal told("{}; the nearest mesh that works is {}{}", refusal.what(), nearest.keys(),
+                     drops_experts ? " parallel.experts=1" : "");
     told.key = pinned.tensor.value_or(1) != nearest.tensor     ? "parallel.tensor"
                : pinned.context.value_or(1) != nearest.context ? "parallel.context"
+               : pinned.experts.value_or(1) != nearest.experts ? "parallel.experts"
                                                                : "parallel.pipeline";
     throw std::move(told);
   }
+}
+
+}  // namespace
+
+// Offloading is the last resort, and goes only as far as it must.
+Plan choose_plan(const PlanRequest& request, const Pinned& pinned, int64_t supply,
+                 std::vector<Candidate>* ranking) {
+  Found least = plan_with(pinned.least_offload, request, pinned, supply, ranking);
+  if (least.fits || pinned.most_offload == pinned.least_offload) return std::move(least.plan);
+  Found most = plan_with(pinned.most_offload, request, pinned, supply, nullptr);
+  if (!most.fits) return std::move(least.plan);
+  if (ranking != nullptr) ranking->clear();
+  for (const Offload offload : {Offload::optimizer, Offload::gradients}) {
+    if (offload <= pinned.least_offload || request.mode != Mode::training) continue;
+    Found between = plan_with(offload, request, pinned, supply, nullptr);
+    if (between.fits) return std::move(between.plan);
+  }
+  return std::move(most.plan);
 }
 
 }  // namespace lockstep

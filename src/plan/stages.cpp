@@ -58,8 +58,9 @@ Stages::Stages(const Graph& graph, Nodes& recording, const Sizes& micro_batch)
     throw MeshRefusal("the model has only {} blocks for {} stages", blocks, stages);
 
   std::vector<double> flops(blocks + 1);
+  const std::vector<double> of_nodes = flops_of(graph, recording, micro_batch);
   each_with_its_block(recording, blocks, [&](const Node& node, int block) {
-    flops[block] += flops_of(graph, node, micro_batch);
+    flops[block] += of_nodes[&node - recording.data()];
   });
   stage_of_ = cut_evenly(flops, stages);
   blocks_.resize(stages);
@@ -76,6 +77,7 @@ Stages::Stages(const Graph& graph, Nodes& recording, const Sizes& micro_batch)
   }
   for (size_t i = 0; i < holders_.size(); ++i) {
     const Parameter& parameter = graph.parameters()[i];
+    if (parameter.is_elsewhere) continue;
     const std::set<int>& own = readers[(parameter.whole ? parameter.whole : parameter.value).id];
     holders_[i].assign(own.begin(), own.end());
     if (own.size() == 1) continue;

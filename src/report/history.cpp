@@ -47,9 +47,28 @@ std::string word_in(const Json& record, const char* field) {
   return value.is_string() ? value.get<std::string>() : "";
 }
 
+ScoreTable table_of_loads(const Json& layers) {
+  ScoreTable table{
+      .title = "Tokens by layer and expert", .heading = {"layer"}, .holds_counts = true};
+  int layer = 0;
+  for (const Json& loads : layers) {
+    std::vector row{std::to_string(layer++)};
+    for (const Json& load : loads) row.push_back(load.is_number_unsigned() ? load.dump() : "0");
+    while (table.heading.size() < row.size())
+      table.heading.push_back(std::to_string(table.heading.size() - 1));
+    if (row.size() > 1) table.rows.push_back(std::move(row));
+  }
+  return table;
+}
+
 void add_step(const Json& record, double step, History& history) {
+  if (const Json& layers = member(record, "expert_loads"); layers.is_array()) {
+    history.expert_loads = table_of_loads(layers);
+    history.loads_step = step;
+  }
   history.last_step = step;
-  for (const char* field : {"loss", "grad_norm", "lr", "loss_scale"}) {
+  for (const char* field :
+       {"loss", "grad_norm", "lr", "loss_scale", "expert_imbalance", "balancing_loss"}) {
     if (!member(record, field).is_number()) continue;
     history.steps[field].push_back({step, number_in(record, field)});
   }

@@ -39,6 +39,8 @@ struct History {
   std::vector<Curve> rank_megahertz;
   std::vector<ScoreTable> tables;  // of the last evaluation
   double tables_step = 0;
+  std::optional<ScoreTable> expert_loads;  // of the last step that has them
+  double loads_step = 0;
   std::vector<Launch> launches;
   std::vector<Setting> settings;
   std::string failures;  // the end of failures.log

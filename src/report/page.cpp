@@ -55,6 +55,9 @@ class Figures {
     return html + of_steps({.title = "Learning rate", .from_zero = true}, "lr") +
            of_steps({.title = "Gradient norm, before clipping", .log_base = 10}, "grad_norm") +
            loss_scale() +
+           of_steps({.title = "The fullest expert's load, over the mean", .from_zero = true},
+                    "expert_imbalance") +
+           of_steps({.title = "Balancing loss"}, "balancing_loss") +
            of_steps({.title = "Throughput, in tokens a second", .from_zero = true},
                     "tokens_per_second") +
            of_ranks("Time per rank: seconds a step, without waiting", &History::rank_seconds, 1) +
@@ -186,10 +189,12 @@ std::string html_of(const ScoreTable& table) {
 std::string tables(Runs runs) {
   std::string html;
   for (const History& run : runs) {
-    for (const ScoreTable& table : run.tables) {
+    const auto add = [&](const ScoreTable& table, double step) {
       html += fmt::format("<h2>{} <small>{}, step {:.0f}</small></h2>\n{}", escaped(table.title),
-                          escaped(run.name), run.tables_step, html_of(table));
-    }
+                          escaped(run.name), step, html_of(table));
+    };
+    for (const ScoreTable& table : run.tables) add(table, run.tables_step);
+    if (run.expert_loads) add(*run.expert_loads, run.loads_step);
   }
   return html;
 }

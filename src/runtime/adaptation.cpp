@@ -8,11 +8,15 @@
 namespace lockstep {
 namespace {
 
-// PEFT's. It has none for XLNet, whose only linear layers are those of the feed-forward.
+// PEFT's. Where it has none, those that make the queries and values, or XLNet's only linear layers.
 std::vector<std::string> usual_targets(const std::string& model_type) {
   if (model_type == "gpt2") return {"c_attn"};
   if (model_type == "t5") return {"q", "v"};
   if (model_type == "xlnet") return {"layer_1", "layer_2"};
+  if (model_type == "distilbert") return {"q_lin", "v_lin"};
+  if (model_type == "modernbert") return {"Wqkv"};
+  if (model_type == "phi3") return {"qkv_proj"};
+  if (model_type == "qwen3_5_text") return {"q_proj", "v_proj", "in_proj_qkv"};
   if (model_type.find("bert") != std::string::npos) return {"query", "value"};
   return {"q_proj", "v_proj"};
 }
@@ -86,6 +90,7 @@ Lora lora_for(const Deck& deck, const ModelSource& source) {
           .dropout = deck.lora.dropout,
           .targets = deck.lora.targets.empty() ? default_targets(source) : deck.lora.targets,
           .where = deck.where("lora.targets"),
+          .quantizes = deck.lora.quantize == "nf4",
           .is_fresh = is_fresh};
 }
 
@@ -108,6 +113,7 @@ std::optional<Manifest::Adaptation> adaptation_of(const ModelSource& source, con
   }
   for (const Parameter& parameter : plan.graph.parameters()) {
     if (parameter.gradient) continue;
+    if (lora.quantizes && parameter.is_hidden) adaptation.quantized.insert(parameter.name);
     Manifest::Origin& origin = adaptation.frozen[parameter.name];
     for (const std::string& name : source.model->names_in_files(parameter.name)) {
       if (files && files->contains(name)) origin = {name, files->digest(name)};

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/progress.h"
 #include "plan/schedule.h"
+#include "runtime/staging.h"
 
 namespace lockstep {
 namespace {
@@ -32,8 +33,25 @@ Executor::Executor(const Plan& plan, Device& device, const Groups& groups, Obser
   for (const int64_t offset : plan.lasting_offsets) addresses_.push_back(base + offset);
   arena_ = base + plan.lasting_bytes;
   device.run(kernels::Zero{{base, DType::i32, 1, plan.lasting_bytes / size_of(DType::i32)}});
+  if (plan.memory.host > 0) allocate_on_host();
+  take_loads();
   for (const auto& [id, numbers] : plan.graph.constants()) {
     device.upload(numbers.data(), lasting({id}));
+  }
+}
+
+void Executor::allocate_on_host() {
+  host_memory_ = device_.allocate_on_host(plan_.memory.host, "what is offloaded");
+  const Graph& graph = plan_.graph;
+  for (int id = 0; id < graph.value_count(); ++id) {
+    const ValueInfo& info = graph[{id}];
+    if (info.storage != Storage::offloaded) continue;
+    if (info.home) {
+      addresses_[id] = addresses_[info.home.id] + info.offset_at_home * size_of(info.dtype);
+      continue;
+    }
+    addresses_[id] = static_cast<std::byte*>(host_memory_.get()) + plan_.lasting_offsets[id];
+    in_parts(lasting({id}), [&](const Tensor& part, int64_t) { host_->run(kernels::Zero{part}); });
   }
 }
 
@@ -44,17 +62,26 @@ void Executor::run(const Program& program, const Feed& feed, const StepInfo& ste
   play(run, {0, std::ssize(program.steps)}, observer);
 }
 
-void Executor::train(std::span<const Feed> feeds, StepInfo step_info) {
+void Executor::train(std::span<const Feed> feeds, StepInfo step_info,
+                     const std::function<void()>& at_turn) {
   const Program& program = plan_.train;
   const int count = static_cast<int>(feeds.size());
   std::map<int, Run> runs;
   for (const auto [leg, i] : schedule_for(plan_.mesh(), count)) {
-    if (const Range steps = program.steps_of(leg); steps.count > 0) {
+    if (Range steps = program.steps_of(leg); steps.count > 0) {
       step_info.first_micro_batch = i == 0;
       step_info.last_micro_batch = i == count - 1;
       Run& run =
           runs.try_emplace(i, *this, program, feeds[i], step_info, i % program.slots).first->second;
       if (leg == Leg::forward || leg == Leg::backward) run.upload();
+      if (at_turn) {
+        const auto is_forward = [](const Node& node) { return node.phase == Phase::forward; };
+        const int64_t turn =
+            std::ranges::find_if_not(program.steps, is_forward) - program.steps.begin();
+        play(run, {0, turn}, {});
+        at_turn();
+        steps = {turn, steps.end() - turn};
+      }
       play(run, steps, {});
     }
     if (leg == Leg::finish) runs.erase(i);
@@ -87,7 +114,7 @@ void Executor::accompany(const Program& program) {
   const Feed nothing;
   Run run(*this, program, nothing, {});
   for (int step = 0; step < std::ssize(program.steps); ++step) {
-    if (!program.steps[step].meets_replicas()) continue;
+    if (!program.steps[step].meets_replicas() && !program.steps[step].transfers) continue;
     run.execute(step);
     progress::beat();
   }
@@ -109,6 +136,18 @@ Totals Executor::take_totals() {
     totals[name] = std::accumulate(first, first + graph[total].cols, 0.0);
   }
   return totals;
+}
+
+std::vector<double> Executor::take_loads() {
+  const Graph::Routers& routers = plan_.graph.routers();
+  const int64_t blocks = routers.blocks.empty() ? 0 : *routers.blocks.rbegin() + 1;
+  return std::exchange(loads_, std::vector<double>(blocks * routers.experts));
+}
+
+Device& Executor::holder_of(Value value) {
+  if (!plan_.graph.is_offloaded(value)) return device_;
+  device_.synchronize();
+  return *host_;
 }
 
 Tensor Executor::lasting(Value value) const {
@@ -176,7 +215,7 @@ Tensor Executor::Run::locate(Value value) const {
 Frame::Gradient Executor::Run::gradient(Value parameter) {
   const Value value = graph_.gradient_of(parameter);
   if (!value) return {};
-  const bool lasts = graph_[graph_.owner(value)].storage == Storage::lasting;
+  const bool lasts = graph_[graph_.owner(value)].storage != Storage::arena;
   const bool accumulate = has_contribution_[value.id] || (lasts && !step_info_.first_micro_batch);
   has_contribution_[value.id] = true;
   return {locate(value), accumulate};
@@ -213,6 +252,30 @@ void Executor::Run::start(Value value, Peers peers, const Call& call) {
 
 void Executor::Run::wait(Value value) {
   communicate("wait for a collective", [&] { ticket_of(value).wait(); });
+}
+
+void Executor::Run::start_transfer(Value value, Toward toward) {
+  transfers_[value.id] =
+      device().start_transfer(locate(value), executor_.addresses_[value.id], toward);
+}
+
+void Executor::Run::await_transfer(Value value) {
+  const auto ticket = transfers_.extract(value.id);
+  if (ticket) communicate("wait for a transfer", [&] { device().await_transfer(ticket.mapped()); });
+}
+
+// Recomputation and the other tensor ranks see the same tokens again.
+void Executor::Run::count(const Grouping& grouping, int64_t /*expected*/) {
+  std::vector<int32_t> offsets(grouping.experts.count + 1);
+  device().download(locate(grouping.offsets), offsets.data());
+  resize(grouping.rows, offsets.back());
+  const bool is_new = running_->phase == Phase::forward && graph_.mesh().tensor_rank() == 0;
+  const int64_t first = running_->block * graph_.routers().experts + grouping.experts.first;
+  std::vector<Range>& groups = groups_[grouping.offsets.id] = {};
+  for (int64_t i = 0; i < grouping.experts.count; ++i) {
+    groups.push_back({offsets[i], offsets[i + 1] - offsets[i]});
+    if (is_new) executor_.loads_[first + i] += static_cast<double>(groups.back().count);
+  }
 }
 
 }  // namespace lockstep

@@ -20,8 +20,10 @@ class Executor {
 
   void run(const Program& program, const Feed& feed = {}, const StepInfo& step_info = {},
            const Observer& observer = {});
-  // All of a step's micro-batches, by the pipeline's schedule.
-  void train(std::span<const Feed> feeds, StepInfo step_info);
+  // All of a step's micro-batches, by the pipeline's schedule. For a lone one without a pipeline,
+  // `at_turn` comes between its two passes.
+  void train(std::span<const Feed> feeds, StepInfo step_info,
+             const std::function<void()>& at_turn = {});
   // Only its replicas' collectives, for the sake of the ranks that run all of it.
   void accompany(const Program& program);
 
@@ -31,7 +33,11 @@ class Executor {
 
   // Waits for the device, and starts the totals again from zero.
   Totals take_totals();
+  // The tokens that this rank's experts have got since the last call, by block and then by expert.
+  std::vector<double> take_loads();
+  // An offloaded value's is on the host. `holder_of` waits until it is there.
   Tensor lasting(Value value) const;
+  Device& holder_of(Value value);
 
   Timeline& timeline() { return timeline_; }
   const Plan& plan() const { return plan_; }
@@ -48,6 +54,7 @@ class Executor {
     }
   };
 
+  void allocate_on_host();
   void play(Run& run, Range steps, const Observer& observer);
 
   const Plan& plan_;
@@ -55,6 +62,9 @@ class Executor {
   const Groups& groups_;
   Observer of_every_run_;
   Buffer memory_;
+  Buffer host_memory_;
+  std::unique_ptr<Device> host_ = open_cpu(1);
+  std::vector<double> loads_;
   std::vector<std::byte*> addresses_;  // of the lasting values
   std::byte* arena_ = nullptr;
   std::map<int, Ticket> lasting_tickets_;  // their collectives may outlast a run
@@ -89,6 +99,12 @@ class Executor::Run final : private Frame {
   void run(const kernels::Kernel& kernel) override;
   void start(Value value, Peers peers, const Call& call) override;
   void wait(Value value) override;
+  void start_transfer(Value value, Toward toward) override;
+  void await_transfer(Value value) override;
+  void count(const Grouping& grouping, int64_t expected) override;
+  std::vector<Range> groups(const Grouping& grouping) const override {
+    return groups_.at(grouping.offsets.id);
+  }
   Ticket& ticket_of(Value value);
   void communicate(std::string_view what, const std::function<void()>& work);
 
@@ -101,7 +117,9 @@ class Executor::Run final : private Frame {
   std::vector<std::byte*> addresses_;
   size_t next_buffer_ = 0;
   std::map<int, Ticket> tickets_;
-  std::vector<bool> has_contribution_;  // by gradient
+  std::map<int, uint64_t> transfers_;
+  std::map<int, std::vector<Range>> groups_;  // by their offsets
+  std::vector<bool> has_contribution_;        // by gradient
 
   const Node* running_ = nullptr;
   std::map<const void*, const int32_t*> host_copies_;  // of the inputs

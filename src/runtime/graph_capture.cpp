@@ -9,9 +9,12 @@ namespace lockstep {
 void GraphCapture::begin(const Program& program, const Sizes& sizes, const StepInfo& step_info) {
   // Not the update, whose learning rate and number are new each time. Nor the first micro-batch,
   // in which the libraries load their kernels.
-  // On a mesh, collectives would cut a graph every few kernels.
-  if (&program != &plan_.train || plan_.mesh().splits_model() || !std::exchange(is_warm_, true))
-    return;
+  // A mesh's collectives and transfers would cut a graph every few kernels, and the experts'
+  // products have new sizes each time.
+  const PlanRequest& request = plan_.request;
+  const bool suits =
+      !request.mesh.splits_model() && request.offload == Offload::none && request.experts == 0;
+  if (&program != &plan_.train || !suits || !std::exchange(is_warm_, true)) return;
 
   // Of all that decides the kernels. The binding fails if the state gains a field.
   const auto& [first, last, micro_batches, loss_scale, targets, learning_rate, update] = step_info;

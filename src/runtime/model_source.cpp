@@ -273,6 +273,14 @@ void ModelSource::hold_description(const fs::path& output) {
     if (is_file(file)) held_description[file.lexically_relative(scratch)] = read_file(file);
   }
   fs::remove_all(scratch);
+  const fs::path file = is_checkpoint(weights) ? weights / carried_file : weights;
+  if (!fs::exists(file)) return;
+  carried = std::make_shared<CarriedTensors>(file);
+  if (carried->declarations().empty()) carried.reset();
+}
+
+void ModelSource::save_carried_tensors(const fs::path& to) const {
+  if (carried) carried->save(to / carried_file);
 }
 
 void ModelSource::save_description(const fs::path& to) const {
@@ -282,6 +290,10 @@ void ModelSource::save_description(const fs::path& to) const {
   }
   if (!held_description.empty()) return;
   save_configs(*this, to);
+  for (const char* file : processor_files) {
+    if (config.is_multimodal() && is_file(folder / file))
+      copy_file_atomically(folder / file, to / file);
+  }
   if (tokenizer_name.empty()) return;
   try {
     tokenizer().save(to);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/adapter.h"
+#include "checkpoint/carried.h"
 #include "data/corpus.h"
 #include "runtime/model_files.h"
 #include "tasks/task.h"
@@ -24,6 +25,8 @@ struct ModelSource {
   uint64_t digest_of_data_settings(const Deck& deck) const;
   // What a Hugging Face folder holds besides the weights.
   void save_description(const fs::path& to) const;
+  // For a checkpoint, after hold_description.
+  void save_carried_tensors(const fs::path& to) const;
   // Keeps that in memory from now on, since the base's files may change or go during a run. It
   // passes through a hidden folder in `output`.
   void hold_description(const fs::path& output);
@@ -57,6 +60,7 @@ struct ModelSource {
   std::shared_ptr<const Task> task;
   int64_t max_length = 0;
   std::map<fs::path, std::string> held_description;  // by file
+  std::shared_ptr<const CarriedTensors> carried;     // optional
 };
 
 }  // namespace lockstep

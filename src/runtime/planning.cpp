@@ -3,12 +3,24 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/random.h"
 #include "plan/advice.h"
 #include "plan/search.h"
 #include "runtime/adaptation.h"
 
 namespace lockstep {
 namespace {
+
+// On the CPU the host's memory is the device's, so only a level that is asked for is tried.
+std::pair<Offload, Offload> offloads_for(const Deck& deck, const PlanRequest& request) {
+  const std::string& asked = deck.memory.offload;
+  if (const auto* named = std::ranges::find(offload_names, asked); named != offload_names.end()) {
+    const auto level = static_cast<Offload>(named - offload_names.begin());
+    return {level, level};
+  }
+  const Offload least = asked == "true" ? Offload::optimizer : Offload::none;
+  return {least, request.device == DeviceKind::cuda ? Offload::weights : least};
+}
 
 // A deck's mesh is for its training, and need not suit the launch that evaluates or predicts.
 Pinned pinned_by(const Deck& deck, const PlanRequest& request) {
@@ -20,6 +32,8 @@ Pinned pinned_by(const Deck& deck, const PlanRequest& request) {
   if (holds || deck.is_overridden("parallel.tensor")) pinned.tensor = axes.tensor;
   if (holds || deck.is_overridden("parallel.context")) pinned.context = axes.context;
   if (holds || deck.is_overridden("parallel.pipeline")) pinned.pipeline = axes.pipeline;
+  if (holds || deck.is_overridden("parallel.experts")) pinned.experts = axes.experts;
+  std::tie(pinned.least_offload, pinned.most_offload) = offloads_for(deck, request);
   // The mesh decides the bits, so the launch may not decide the mesh.
   return request.reproducible ? pinned.with_free_axes_at_one() : pinned;
 }
@@ -44,6 +58,8 @@ PlanRequest request_for(const Deck& deck, const ModelSource& source, Mode mode,
                         .beta2 = deck.optimizer.betas.second,
                         .epsilon = deck.optimizer.eps,
                         .weight_decay = deck.optimizer.weight_decay},
+          .moments = float_type_named(deck.optimizer.state).value(),
+          .rounding_key = random_key(deck.train.seed, Purpose::rounding),
           .muon_momentum = deck.optimizer.name == "muon"
                                ? std::optional(static_cast<float>(deck.optimizer.momentum))
                                : std::nullopt,
@@ -54,6 +70,7 @@ PlanRequest request_for(const Deck& deck, const ModelSource& source, Mode mode,
           .batch_size = deck.batch.size,
           .max_length = source.max_length,
           .sequences_per_example = source.task->sequences_per_example(),
+          .experts = source.model->sizes().experts,
           .device = hardware.device,
           .threads = hardware.threads,
           .mesh = {.data = hardware.ranks, .rank = hardware.rank},
@@ -82,6 +99,7 @@ Deck on_mesh(Deck deck, const Mesh& mesh) {
   deck.parallel.tensor = mesh.tensor;
   deck.parallel.context = mesh.context;
   deck.parallel.pipeline = mesh.pipeline;
+  deck.parallel.experts = mesh.experts;
   return deck;
 }
 
@@ -101,7 +119,8 @@ Plan plan_for_prompts(const Deck& deck, const ModelSource& source, std::span<con
   // With this many, reading the weights no longer bounds the speed.
   const int64_t ample = hardware.device == DeviceKind::cpu ? 64 : 256;
   const Pinned pinned = pinned_by(deck, request);
-  const Pinned simplest = pinned.with_free_axes_at_one();
+  Pinned simplest = pinned.with_free_axes_at_one();
+  simplest.most_offload = simplest.least_offload;
   const int64_t model_ranks = pinned.model_ranks();
   int64_t most = std::min(ceil_div(count * model_ranks, hardware.ranks), std::min(count, ample));
   // cuBLASLt's bits depend on a product's rows, and those would depend on the ranks.

@@ -11,14 +11,13 @@
 #include "core/progress.h"
 #include "job/providers.h"
 #include "kernels/cpu/runtime/memory.h"
+#include "plan/advice.h"
 #include "plan/gpus.h"
 #include "runtime/planning.h"
 #include "runtime/staging.h"
 
 namespace lockstep {
 namespace {
-
-constexpr double pcie_bandwidth = 25e9;
 
 std::vector<double> gather_numbers(World& world, int64_t own) {
   std::vector<double> numbers(world.size());
@@ -72,7 +71,7 @@ Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mo
   Plan plan = std::move(made).value();
   require_agreement(world,
                     {{"precision", std::string(name_of(plan.request.dtype))},
-                     {"the memory plan", describe(plan.strategy, plan.mesh())},
+                     {"the memory plan", describe(plan)},
                      {"the stages' blocks", fmt::to_string(fmt::join(plan.stages.blocks(), " "))}});
   world.together([&] {
     const bool leads_a_stage = world.rank() % plan.mesh().stage_ranks() == 0;
@@ -80,9 +79,21 @@ Plan agree_on_plan(World& world, const Deck& deck, const ModelSource& source, Mo
     throw InputError("{}", explain_shortfall(deck, plan, hardware.supply));
   });
 
+  world.together([&] {
+    const int64_t share = cpu::available_memory() / world.local_size();
+    if (device.kind == DeviceKind::cpu || plan.memory.host <= share) return;
+    const std::string saving = lossy_saving(plan);
+    throw InputError(
+        "{}: the run needs {} of the host's memory for each rank, but what is free on {} gives "
+        "each {}{}{}",
+        deck.where("memory.offload"), log::human_bytes(plan.memory.host), world.host(),
+        log::human_bytes(share), saving.empty() ? "" : "; ", saving);
+  });
+
   log::info("{} parameters in {}; {} a rank with {}", plan.parameter_count(),
-            name_of(plan.request.dtype), log::human_bytes(plan.memory.peak()),
-            describe(plan.strategy, plan.mesh()));
+            name_of(plan.request.dtype), log::human_bytes(plan.memory.peak()), describe(plan));
+  if (plan.memory.host > 0)
+    log::info("{} a rank wait in the host's memory", log::human_bytes(plan.memory.host));
   if (plan.request.lora) log::info("{} of them train", plan.trained_count());
   if (deck.parallel.reproducible) advise_on_reproducing(deck, plan);
   return plan;
@@ -111,7 +122,8 @@ Replica::Replica(World& world, const Deck& deck, const ModelSource& source, Mode
       // Beside a GPU, the data and the page cache need their share.
       spare_host_bytes_(plan_.request.device == DeviceKind::cpu
                             ? supply_ - plan_.memory.peak() + plan_.memory.saving
-                            : cpu::available_memory() / world.local_size() / 4 * 3),
+                            : cpu::available_memory() / world.local_size() / 4 * 3 -
+                                  plan_.memory.host),
       groups_(*placement_.group, plan_.mesh(), plan_.stages.tied(), [&](const Members& members) {
         progress::at("connecting the ranks");
         return open_group(world, members, *placement_.device);

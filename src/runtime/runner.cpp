@@ -11,21 +11,41 @@ void ReplicaRunner::evaluate(const Feed& feed) {
 }
 
 void ReplicaRunner::run(const Feed& feed) {
-  any_rank_runs(true);
   sizes_ = feed.sizes;
-  replica_.executor().run(replica_.plan().generate, feed);
+  const int64_t most = most_tokens_of_any_rank(std::max<int64_t>(feed.sizes[extents::tokens], 1));
+  if (replica_.mesh().experts == 1) return replica_.executor().run(replica_.plan().generate, feed);
+  Feed shared = feed;
+  shared.sizes[extents::peer_tokens] = most;
+  replica_.executor().run(replica_.plan().generate, shared);
 }
 
+// A rank's experts serve the others' tokens, so it runs everything, on none of its own.
 void ReplicaRunner::finish() {
-  while (any_rank_runs(false)) replica_.executor().accompany(replica_.plan().generate);
+  const Plan& plan = replica_.plan();
+  for (int64_t most = 0; (most = most_tokens_of_any_rank(0)) > 0;) {
+    if (plan.mesh().experts == 1) {
+      replica_.executor().accompany(plan.generate);
+      continue;
+    }
+    Feed idle;
+    idle.sizes[extents::boundaries] = 1;
+    idle.sizes[extents::peer_tokens] = most;
+    for (const Value input : plan.generate.inputs) {
+      idle.columns[plan.graph[input].name].resize(plan.graph.shape(input, idle.sizes).count());
+    }
+    replica_.executor().run(plan.generate, idle);
+  }
 }
 
-bool ReplicaRunner::any_rank_runs(bool this_one) {
+int64_t ReplicaRunner::most_tokens_of_any_rank(int64_t own) {
   const Plan& plan = replica_.plan();
-  if (!plan.strategy.shards_weights() || plan.generate.steps.empty()) return this_one;
-  std::array runs{this_one ? 1.0 : 0.0};
-  replica_.world().sum(runs);
-  return runs[0] > 0;
+  const bool ranks_meet = plan.strategy.shards_weights() || plan.mesh().experts > 1;
+  if (!ranks_meet || plan.generate.steps.empty()) return own;
+  World& world = replica_.world();
+  std::vector<double> all(world.size());
+  all[world.rank()] = static_cast<double>(own);
+  world.sum(all);
+  return std::llround(std::ranges::max(all));
 }
 
 Tensor ReplicaRunner::result(const std::string& name) const {

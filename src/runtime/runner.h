@@ -21,7 +21,8 @@ class ReplicaRunner final : public Runner {
   void finish();
 
  private:
-  bool any_rank_runs(bool this_one);
+  // In the next run, where ranks need each other for it; else this one's.
+  int64_t most_tokens_of_any_rank(int64_t own);
   Tensor result(const std::string& name) const;
   [[noreturn]] void refuse_scores() const;
 

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, tensor, context, pipeline)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Mesh, tensor, context, pipeline, experts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Strategy, micro_tokens, zero, recompute)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Speeds, flops, memory_bandwidth, link_bandwidth, latency)
 
@@ -38,9 +38,9 @@ bool bears_on_a_step(std::string_view key) {
 bool is_possible(const Measurement& one) {
   if (one.point.ranks < 1 || one.point.ranks > 1 << 20 || one.point.batch < 1) return false;
   const Mesh& mesh = one.mesh;
-  const bool has_mesh =
-      std::min({mesh.tensor, mesh.context, mesh.pipeline}) > 0 &&
-      std::fmod(one.point.ranks, 1.0 * mesh.tensor * mesh.context * mesh.pipeline) == 0;
+  const bool has_mesh = std::min({mesh.tensor, mesh.context, mesh.pipeline, mesh.experts}) > 0 &&
+                        std::fmod(one.point.ranks, 1.0 * mesh.tensor * mesh.context *
+                                                       mesh.pipeline * mesh.experts) == 0;
   return one.failed() ||
          (has_mesh && one.seconds > 0 && one.tokens_per_second > 0 && one.threads > 0 &&
           one.data_examples > 0 && one.strategy.micro_tokens > 0);

@@ -45,6 +45,9 @@ void refuse_contradictions(const Deck& deck, const KeyNames& changed) {
       throw InputError("{}: it needs lora.rank", deck.where(key));
     }
   }
+  if (deck.optimizer.state != "fp32" && deck.optimizer.name == "muon") {
+    throw InputError("{}: it is implemented only for AdamW", deck.where("optimizer.state"));
+  }
   if (changed.contains("optimizer.momentum") && deck.optimizer.name != "muon") {
     throw InputError("{}: it is Muon's; AdamW has optimizer.betas",
                      deck.where("optimizer.momentum"));

@@ -40,6 +40,7 @@ class Scheduler {
       one.first_row = after->first_row + after->rows;
     }
     if (one.first_row + one.rows > capacity_[extents::context]) return false;
+    while (std::ranges::count(running_, one.slot, &Running::slot) > 0) ++one.slot;
     running_.insert(after, one);
     return true;
   }
@@ -116,6 +117,7 @@ void choose_next(Runner& runner, Feed feed, int64_t vocabulary,
                  std::span<const GenerationRequest> requests, std::span<const Running> running) {
   for (const Running& one : running) {
     add_choice(feed, requests[one.request], one.chosen, vocabulary);
+    feed.columns[ops::CacheLayout::slots_input].push_back(one.slot);
   }
   runner.run(feed);
 }

@@ -39,6 +39,7 @@ struct Running {
   int64_t first_row = 0;  // of the cache, where it has room for its prompt and max_tokens more
   int64_t rows = 0;
   std::span<const int32_t> chosen;  // none yet in the run that reads its prompt
+  int32_t slot = 0;                 // as in ops::CacheLayout
 };
 
 struct Generator {

@@ -79,11 +79,13 @@ void save_tokenizer(const TokenizerOrigin& origin, const Pipeline& steps, const 
   const bool has_class = origin.used_class != nullptr;
   // Beside a Qwen2 model, transformers 5 puts Qwen's steps in the place of any class's. Only this
   // key makes it keep those of tokenizer.json. It runs no code, as there is no auto_map.
-  const bool is_overruled = !(has_class && origin.used_class->name == "Qwen2Tokenizer") &&
-                            member(optional_json(folder / "config.json"), "model_type") == "qwen2";
+  const std::string type = string_of(member(optional_json(folder / "config.json"), "model_type"));
+  const std::string_view imposed = type == "qwen2" ? "Qwen2Tokenizer" : class_imposed_by(type);
+  const bool is_overruled =
+      !imposed.empty() && imposed != (has_class ? origin.used_class->name : plain_class);
   Json config =
       config_for_saving(origin.settings, is_overruled ? nullptr : origin.used_class, steps);
-  if (is_overruled) config["trust_remote_code"] = true;
+  if (is_overruled && imposed != plain_class) config["trust_remote_code"] = true;
   write_file(folder / config_file, json_text(config, 2) + "\n");
 
   const bool has_whole = is_file(folder / whole_file);

@@ -41,10 +41,16 @@ Json neox_steps(const Json& config, const Json& /*maps*/, Subwords& /*subwords*/
   return class_steps(plain_step("NFC"), byte_level_step(config, true), byte_level_step({}, true));
 }
 
-Json qwen2_steps(const Json& config, const Json& /*maps*/, Subwords& subwords) {
+// Qwen3.5 keeps marks with their letters.
+constexpr std::string_view qwen3_5_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+template <const std::string_view& pattern>
+Json qwen_steps(const Json& config, const Json& /*maps*/, Subwords& subwords) {
   subwords.ignore_merges = false;
   const Json split{{"type", "Split"},
-                   {"pattern", {{"Regex", qwen2_pattern}}},
+                   {"pattern", {{"Regex", pattern}}},
                    {"behavior", "Isolated"},
                    {"invert", false}};
   return class_steps(
@@ -64,6 +70,16 @@ Json llama2_steps(const Json& config, const Json& /*maps*/, Subwords& subwords) 
     decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
   }
   return class_steps({}, metaspace_step(scheme, false), step_sequence("decoders", decoders));
+}
+
+// It also splits at spaces, but none is left by then.
+Json gemma_steps(const Json& /*config*/, const Json& /*maps*/, Subwords& subwords) {
+  subwords.byte_fallback = subwords.fuse_unknown = true;
+  subwords.ignore_merges = false;
+  const Json decoders =
+      Json::array({replace_step(word_mark, " "), plain_step("ByteFallback"), plain_step("Fuse")});
+  return class_steps(replace_step(" ", std::string(word_mark).c_str()), {},
+                     step_sequence("decoders", decoders));
 }
 
 Json bert_steps(const Json& config, const Json& /*maps*/, Subwords& /*subwords*/) {
@@ -104,6 +120,12 @@ Json xlnet_steps(const Json& config, const Json& maps, Subwords& subwords) {
 
 }  // namespace
 
+std::string_view class_imposed_by(std::string_view model_type) {
+  if (model_type == "qwen3_5") return "Qwen3_5Tokenizer";
+  constexpr std::array plain{"mistral", "mixtral", "modernbert", "phi3"};
+  return std::ranges::count(plain, model_type) > 0 ? plain_class : "";
+}
+
 std::span<const TokenizerClass> tokenizer_classes() {
   using enum Subwords::Kind;
   constexpr const char* end = end_of_text;
@@ -118,10 +140,14 @@ std::span<const TokenizerClass> tokenizer_classes() {
       {"GPTNeoXTokenizer", {}, {"gpt_neox"}, byte_bpe, "vocab.json",
        {end, end, "", "", "<|padding|>", "", end}, neox_steps, "A", "AB"},
       {"Qwen2Tokenizer", {"qwen2", "qwen3"}, {"qwen2_moe", "qwen3_moe"}, byte_bpe, "vocab.json",
-       {"", end, "", "", end, "", end}, qwen2_steps},
+       {"", end, "", "", end, "", end}, qwen_steps<qwen2_pattern>},
+      {"Qwen3_5Tokenizer", {}, {"qwen3_5", "qwen3_5_text"}, byte_bpe, "vocab.json",
+       {"", end, "", "", end, "", end}, qwen_steps<qwen3_5_pattern>},
       {"LlamaTokenizer", {}, {}, character_bpe, "tokenizer.model",
        {"<s>", "</s>", "", "", "", "", "<unk>"}, llama2_steps},
-      {"BertTokenizer", {"bert", "distilbert"},
+      {"GemmaTokenizer", {}, {"gemma3", "gemma3_text"}, character_bpe, "tokenizer.model",
+       {"<bos>", "<eos>", "", "", "<pad>", "<mask>", "<unk>"}, gemma_steps},
+{"BertTokenizer", {"bert", "distilbert"},
        {"electra", "ConvBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer",
         "SqueezeBertTokenizer"}, word_piece, "vocab.txt",
        {"", "", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "[UNK]"}, bert_steps, "cAs", "cAs|Bs"},

@@ -30,5 +30,7 @@ struct TokenizerClass {
 constexpr const char* plain_class = "PreTrainedTokenizerFast";
 
 std::span<const TokenizerClass> tokenizer_classes();
+// Beside some models, transformers 5 takes this one whatever the files name. Empty for the others.
+std::string_view class_imposed_by(std::string_view model_type);
 
 }  // namespace lockstep

@@ -123,6 +123,9 @@ TokenizerConfig::TokenizerConfig(const fs::path& folder, bool first_edition)
   model_type = string_of(member(model, "model_type"));
   class_name = string_of(member(settings, "tokenizer_class"));
   if (class_name.empty()) class_name = string_of(member(model, "tokenizer_class"));
+  const std::string_view imposed = class_imposed_by(model_type);
+  const bool keeps_own = first_edition || member(settings, "trust_remote_code") == true;
+  if (!imposed.empty() && !keeps_own && is_file(folder / whole_file)) class_name = imposed;
   if (class_name.ends_with("Fast")) class_name.resize(class_name.size() - 4);
   known_class = find_class(class_name.empty() ? model_type : class_name, first_edition);
   if (first_edition) {

@@ -69,12 +69,13 @@ AuditFinding audit(Replica& replica, const Feed& feed, float loss_scale) {
   const std::vector<Fields> all =
       world.all_gather_fields({kind_of_rank(replica), fingerprint(replica, feed, loss_scale),
                                world.host(), replica.executor().device().info().name});
-  // A rank's results depend on all those that share its micro-batch, so they are judged together.
+  // A rank's results depend on all that share its micro-batch or its experts, so they are judged
+  // together.
   const Mesh& mesh = replica.mesh();
-  std::vector<std::vector<int>> sharers(mesh.data);
-  Fields kinds(mesh.data), fingerprints(mesh.data);
+  std::vector<std::vector<int>> sharers(mesh.data / mesh.experts);
+  Fields kinds(sharers.size()), fingerprints(sharers.size());
   for (int rank = 0; rank < world.size(); ++rank) {
-    const int copy = mesh.on(rank).data_rank();
+    const int copy = mesh.on(rank).data_rank() / mesh.experts;
     sharers[copy].push_back(rank);
     kinds[copy] += all[rank][0];
     fingerprints[copy] += all[rank][1];

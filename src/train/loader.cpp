@@ -11,6 +11,20 @@
 
 namespace lockstep {
 
+namespace {
+
+int64_t most_tokens_in(const Deal& dealt, size_t turn, const std::vector<int64_t>& lengths) {
+  int64_t most = 0;
+  for (const std::vector<MicroBatch>& turns : dealt) {
+    int64_t tokens = 0;
+    for (const int64_t place : turns[turn]) tokens += lengths[place];
+    most = std::max(most, tokens);
+  }
+  return most;
+}
+
+}  // namespace
+
 DataLoader::DataLoader(const Dataset& data, const Sampler& sampler, const Task& task,
                        const Plan& plan, Mode mode)
     : data_(data), sampler_(sampler), task_(task), plan_(plan), mode_(mode) {
@@ -38,7 +52,7 @@ Batch DataLoader::load(int64_t step, int rank, size_t most_feeds) const {
   const Deal dealt =
       (request.reproducible ? deal_reproducibly : deal)(lengths, request.mesh.data, capacity);
 
-  Batch batch;
+  Batch batch{.turns = std::ssize(dealt[rank])};
   for (const std::vector<MicroBatch>& turns : dealt) {
     batch.micro_batches +=
         (std::ssize(turns) - std::ranges::count(turns, MicroBatch{})) * request.mesh.context;
@@ -46,7 +60,7 @@ Batch DataLoader::load(int64_t step, int rank, size_t most_feeds) const {
   // Validation draws the same whatever the seed and the batch size, so that runs can be compared.
   const uint64_t step_key =
       mode_ == Mode::training ? draw(random_key(sampler_.seed, Purpose::dropout), step) : 0;
-  const bool ranks_meet_each_turn = plan_.strategy.shards_gradients();
+  const bool ranks_meet_each_turn = plan_.strategy.shards_gradients() || request.mesh.experts > 1;
   for (const MicroBatch& places : dealt[rank]) {
     if (batch.feeds.size() == most_feeds) break;
     if (places.empty() && !batch.feeds.empty() && !ranks_meet_each_turn) break;
@@ -59,6 +73,9 @@ Batch DataLoader::load(int64_t step, int rank, size_t most_feeds) const {
       progress::beat();
     }
     Feed& feed = batch.feeds.emplace_back(task_.pack(drawn));
+    if (request.mesh.experts > 1) {
+      feed.sizes[extents::peer_tokens] = most_tokens_in(dealt, batch.feeds.size() - 1, lengths);
+    }
     batch.tokens += feed.sizes[extents::tokens];
     if (request.mesh.speaks()) batch.targets += feed.sizes[task_.targets()];
     if (mode_ != Mode::training) continue;

@@ -22,6 +22,7 @@ struct Batch {
   int64_t targets = 0;  // counted only by the rank that speaks for those that share them
   double flops = 0;     // this rank's share of training on them. None of the three counts padding
   int64_t micro_batches = 0;  // over all replicas, not counting empty ones
+  int64_t turns = 0;          // the most feeds that any rank has
 
   // The step's, for one of `feeds`.
   StepInfo info_for(const Feed& feed, StepInfo step_info) const {

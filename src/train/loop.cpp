@@ -135,7 +135,9 @@ class Loop {
     }
   }
 
-  bool audits() const { return deck_.train.audit_every > 0 && run_.replica.mesh().data > 1; }
+  bool audits() const {
+    return deck_.train.audit_every > 0 && run_.replica.mesh().data > run_.replica.mesh().experts;
+  }
 
   // Not after only a few steps, where it would be a large share of the work.
   void audit_before_leaving() {
@@ -163,8 +165,7 @@ class Loop {
 
   // `auto` goes by the memory that is free at each launch.
   void warn_of_another_strategy() {
-    const std::string before =
-        std::exchange(state_.strategy, describe(run_.replica.plan().strategy, run_.replica.mesh()));
+    const std::string before = std::exchange(state_.strategy, describe(run_.replica.plan()));
     if (std::exchange(state_.ranks, world_.size()) != world_.size() || before == state_.strategy)
       return;
     log::warn(

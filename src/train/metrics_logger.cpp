@@ -90,19 +90,20 @@ MetricsLogger::MetricsLogger(const fs::path& output, Replica& replica, const Run
 }
 
 void MetricsLogger::add(const StepRecord& record, double busy_seconds) {
+  const int64_t interval =
+      std::clamp<int64_t>(total_steps_ / fewest_rank_records, 1, most_steps_between_rank_records);
+  const bool is_detailed =
+      record.step == first_step_ || record.step == total_steps_ || record.step % interval == 0;
   if (files_) {
     OrderedJson stamp{{"time", unix_time()}};
     if (record.step == first_step_) stamp["version"] = build_identity();
+    if (is_detailed && !record.routing.loads.empty()) stamp["expert_loads"] = record.routing.loads;
     files_->metrics.append(record.json(stamp) + '\n');
     files_->events.add(record.step, record.scalars());
   }
   busy_seconds_ += busy_seconds;
   ++steps_;
-  const int64_t interval =
-      std::clamp<int64_t>(total_steps_ / fewest_rank_records, 1, most_steps_between_rank_records);
-  if (record.step == first_step_ || record.step == total_steps_ || record.step % interval == 0) {
-    add_ranks(record.step);
-  }
+  if (is_detailed) add_ranks(record.step);
 }
 
 void MetricsLogger::add(const EvalRecord& record) {

@@ -4,10 +4,22 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace lockstep {
 
 double round_to_microseconds(double seconds) { return std::round(1e6 * seconds) / 1e6; }
+
+double Routing::imbalance() const {
+  double worst = 0;
+  for (const std::vector<int64_t>& layer : loads) {
+    const auto all = static_cast<double>(std::reduce(layer.begin(), layer.end()));
+    if (all > 0)
+      worst =
+          std::max(worst, static_cast<double>(std::ranges::max(layer) * std::ssize(layer)) / all);
+  }
+  return worst;
+}
 
 // What is not finite becomes null.
 std::string StepRecord::json(const OrderedJson& more_fields) const {
@@ -22,18 +34,23 @@ std::string StepRecord::json(const OrderedJson& more_fields) const {
                                 {"targets", targets},
                                 {"seconds", round_to_microseconds(seconds)},
                                 {"flops", std::round(flops)}};
+  if (!routing.loads.empty()) record["expert_imbalance"] = routing.imbalance();
+  if (routing.balancing_loss) record["balancing_loss"] = *routing.balancing_loss;
   for (const auto& [name, count] : discards) record[name] = count;
   record.update(more_fields);
   return record.dump();
 }
 
 Scalars StepRecord::scalars() const {
-  return {{"train/loss", loss},
-          {"train/grad_norm", grad_norm},
-          {"train/lr", lr},
-          {"train/loss_scale", loss_scale},
-          {"train/skipped", skipped ? 1 : 0},
-          {"train/tokens_per_second", static_cast<double>(tokens) / seconds}};
+  Scalars all{{"train/loss", loss},
+              {"train/grad_norm", grad_norm},
+              {"train/lr", lr},
+              {"train/loss_scale", loss_scale},
+              {"train/skipped", skipped ? 1 : 0},
+              {"train/tokens_per_second", static_cast<double>(tokens) / seconds}};
+  if (!routing.loads.empty()) all.emplace_back("train/expert_imbalance", routing.imbalance());
+  if (routing.balancing_loss) all.emplace_back("train/balancing_loss", *routing.balancing_loss);
+  return all;
 }
 
 Scalars EvalRecord::scalars() const {
@@ -90,7 +107,7 @@ OrderedJson mesh_json(const Mesh& mesh) {
           {"tensor", mesh.tensor},
           {"context", mesh.context},
           {"pipeline", mesh.pipeline},
-          {"experts", 1}};
+          {"experts", mesh.experts}};
 }
 
 }  // namespace lockstep

@@ -17,6 +17,15 @@ using Counts = std::vector<std::pair<std::string, int64_t>>;
 
 double round_to_microseconds(double seconds);
 
+// Where a step's tokens went, in a model with experts.
+struct Routing {
+  std::vector<std::vector<int64_t>> loads;  // by layer and expert; a dense layer's is empty
+  std::optional<double> balancing_loss;
+
+  // The fullest expert's load over the mean of its layer's.
+  double imbalance() const;
+};
+
 struct StepRecord {
   int64_t step = 0;
   double loss = 0;
@@ -29,6 +38,7 @@ struct StepRecord {
   double seconds = 0;
   double flops = 0;  // of the model, over all ranks
   Counts discards;   // in the first step only
+  Routing routing;
 
   std::string json(const OrderedJson& more_fields = OrderedJson::object()) const;
   Scalars scalars() const;

@@ -48,8 +48,8 @@ uint64_t sample_of_weights(const ModelSource& model) {
   Digest digest;
   const auto add = [&](const WeightsReader& file) {
     for (const auto& [name, tensor] : file.entries()) {
-      const bool is_float =
-          tensor.dtype == "F32" || tensor.dtype == "F16" || tensor.dtype == "BF16";
+      const bool is_float = tensor.dtype == "F32" || tensor.dtype == "F16" ||
+                            tensor.dtype == "BF16" || tensor.packing;
       if (is_float && tensor.count > 0) digest.add(name).add(file.sample(name));
     }
   };

@@ -47,6 +47,7 @@ void Saver::begin(Manifest manifest) {
     const fs::path aside = aside_of(folder_);
     if (world_.rank() == 0) {
       model_.save_description(aside);
+      model_.save_carried_tensors(aside);
       for (const fs::path& file : fs::recursive_directory_iterator(aside)) {
         const std::string name = file.lexically_relative(aside);
         const bool is_a_slice = name.starts_with('.') || name.starts_with("rank-");

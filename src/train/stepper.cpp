@@ -9,6 +9,7 @@
 #include "core/stopwatch.h"
 #include "optim/schedule.h"
 #include "train/non_finite.h"
+#include "train/routing.h"
 
 namespace lockstep {
 namespace {
@@ -58,7 +59,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop, bool wan
                            .targets = record.targets,
                            .learning_rate = record.lr,
                            .update = state_.updates + 1};
-  Totals totals = record.targets > 0 ? compute(batch, step_info) : Totals{};
+  Totals totals = record.targets > 0 ? compute(batch, step_info, record.routing) : Totals{};
   const double own_flops = record.targets > 0 ? batch.flops : 0;
 
   // One sum carries the loss, the wish to stop, the work, and each rank's seconds and tokens.
@@ -78,6 +79,7 @@ Stepper::Outcome Stepper::step(const std::function<bool()>& wants_stop, bool wan
   }
 
   record.loss = sums[0] / static_cast<double>(std::max<int64_t>(record.targets, 1));
+  record.loss += record.routing.balancing_loss.value_or(0);
   record.grad_norm = std::sqrt(totals[grad_squares_total]);
   const bool overflowed = !std::isfinite(record.grad_norm);
   record.skipped = overflowed || record.targets == 0;
@@ -104,9 +106,13 @@ AuditFinding Stepper::audit() {
 }
 
 // The host waits for the device once, at the end: the update itself looks whether to skip.
-Totals Stepper::compute(const Batch& batch, const StepInfo& step_info) {
+Totals Stepper::compute(const Batch& batch, const StepInfo& step_info, Routing& routing) {
   Executor& executor = replica_.executor();
-  executor.train(batch.feeds, step_info);
+  if (replica_.plan().request.experts > 0) {
+    routing = train_with_experts(replica_, batch, step_info);
+  } else {
+    executor.train(batch.feeds, step_info);
+  }
   executor.run(replica_.plan().update, {}, step_info);
   return executor.take_totals();
 }

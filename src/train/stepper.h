@@ -31,7 +31,7 @@ class Stepper {
   int64_t total_steps() const { return total_steps_; }
 
  private:
-  Totals compute(const Batch& batch, const StepInfo& step_info);
+  Totals compute(const Batch& batch, const StepInfo& step_info, Routing& routing);
   void notice_starving(double seconds_reading, double seconds);
   std::string handle_overflow(const StepRecord& record, const Batch& batch,
                               const StepInfo& step_info);

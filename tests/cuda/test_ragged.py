@@ -7,7 +7,7 @@ import pytest
 import shard_files
 from check import differences
 from families.gpt2 import Gpt2
-from family import all_families
+from family import each_family
 from harness import TINY
 from trial import Trial
 
@@ -23,7 +23,7 @@ def comparable(run):
     ]
 
 
-@pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)
+@pytest.mark.parametrize("family", each_family())
 def test_padding_changes_nothing_in_fp32(lockstep, simulator, family):
     trial = Trial.of_random_model(family, lockstep.folder)
     settings = [*family.dropout, "train.steps=4"]

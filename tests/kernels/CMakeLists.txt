@@ -1,8 +1,9 @@
-set(cases attention_cases.cpp cases.cpp choice_cases.cpp loss_cases.cpp matmul_cases.cpp
-  position_cases.cpp row_cases.cpp update_cases.cpp)
+set(cases attention_cases.cpp cases.cpp choice_cases.cpp expert_cases.cpp loss_cases.cpp
+  matmul_cases.cpp position_cases.cpp recurrent_cases.cpp row_cases.cpp update_cases.cpp)
 lockstep_library(kernel_cases
   SOURCES ${cases} large_cases.cpp mirror.cpp reference.cpp reference_attention.cpp
-          reference_positions.cpp reference_rows.cpp reference_updates.cpp rig.cpp
+          reference_experts.cpp reference_positions.cpp reference_recurrent.cpp reference_rows.cpp
+          reference_updates.cpp rig.cpp
   PUBLIC lockstep_kernels
   PRIVATE GTest::gtest)
 # Only the large cases, the reference and the rig run for long enough to repay optimising.

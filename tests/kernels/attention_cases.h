@@ -18,6 +18,7 @@ struct AttentionSetup {
   int64_t key_heads = heads;
   bool causal = false;
   std::vector<int32_t> prefix;
+  int64_t window = 0;
   Bias bias = Bias::none;
   int64_t reach = 0;
   float dropout = 0;

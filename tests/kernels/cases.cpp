@@ -46,6 +46,8 @@ void register_cases(const std::string& prefix, const std::function<std::unique_p
   if (large == Large::real) add_large_matmul_cases(cases);
   if (large != Large::none) add_large_cases(cases, large);
   add_attention_cases(cases);
+  add_recurrent_cases(cases);
+  add_expert_cases(cases);
   add_update_cases(cases);
   for (const Case& one : cases) {
     const std::function<void()> run = [open, body = one.body] {

@@ -25,11 +25,13 @@ enum class Large { none, toy, real };
 
 void add_attention_cases(Cases& cases);
 void add_choice_cases(Cases& cases);
+void add_expert_cases(Cases& cases);
 void add_large_cases(Cases& cases, Large size);
 void add_matmul_cases(Cases& cases);
 void add_large_matmul_cases(Cases& cases);
 void add_loss_cases(Cases& cases);
 void add_position_cases(Cases& cases);
+void add_recurrent_cases(Cases& cases);
 void add_row_cases(Cases& cases);
 void add_update_cases(Cases& cases);
 

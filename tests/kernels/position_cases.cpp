@@ -8,7 +8,8 @@ namespace {
 using namespace kernels;
 
 // Three heads of queries and two of keys, beside the values. Without norms it works in place.
-void rotations(Rig& rig, DType dtype, int64_t rows, int64_t head_size, bool normed) {
+void rotations(Rig& rig, DType dtype, int64_t rows, int64_t head_size, bool normed,
+               int64_t unturned = 0) {
   const auto heads = [&] {
     return rig.normal(dtype, rows, 5 * head_size, 1, {.gap = 2 * head_size});
   };
@@ -16,7 +17,9 @@ void rotations(Rig& rig, DType dtype, int64_t rows, int64_t head_size, bool norm
   const auto gradient = [&](bool adds) {
     return normed ? rig.vector_gradient(head_size, adds) : Gradient{};
   };
-  Rotary k{heads(), rig.normal(DType::f32, rows, head_size), 3, weight(), weight(), 1e-3f};
+  Rotary k{
+      heads(), rig.normal(DType::f32, rows, head_size - unturned), 3, weight(), weight(), 1e-3f, {},
+      unturned};
   k.out = normed ? rig.output(dtype, rows, k.x.cols) : k.x;
   rig.check(k);
   rig.check(RotaryBackward{k, heads(), gradient(false), gradient(true)});
@@ -66,11 +69,17 @@ void add_position_cases(Cases& cases) {
       for (const bool normed : {false, true}) rotations(rig, dtype, s.rows, s.width, normed);
     });
   }
+  add_typed(cases, "Rotary", "partial", [](Rig& rig, DType dtype) {
+    for (const bool normed : {false, true}) {
+      rotations(rig, dtype, 3, 256, normed, 192);
+      rotations(rig, dtype, 3, 32, normed, 6);
+    }
+  });
   add_typed(cases, "Sinusoids", "near_and_far", [](Rig& rig, DType dtype) {
     const Tensor frequencies =
         rig.tensor(DType::f32, 1, 21, [](int64_t i) { return std::pow(0.6, i); });
-    rig.check(
-        Sinusoids{rig.column({0, 1, -7, 511, 131071}), frequencies, rig.output(dtype, 5, 42)});
+    rig.check(Sinusoids{rig.column({0, 1, -7, 511, 131071}), frequencies, rig.output(dtype, 5, 42),
+                        1.25f});
     rig.check(Sinusoids{rig.column({}), frequencies, rig.output(dtype, 0, 42)});
   });
 }

@@ -60,6 +60,7 @@ void each_query(const kernels::Attention& k, Mirror& m, bool for_keys,
         Query query{row, head, head * k.head_size, key_head * k.head_size};
         for (int64_t j = 0; j < key_count; ++j) {
           if (k.causal && j > position && j >= prefix) continue;
+          if (k.window > 0 && std::abs(j - position) >= k.window) continue;
           if (between && (first_key + j) % spacing != 0) continue;
           VisibleKey key{.row = first_key + j, .keep = keep_factor(k.mask, row_keys, row, j, head)};
           Total score;

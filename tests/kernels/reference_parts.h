@@ -52,6 +52,19 @@ void compute(const AddBias& k, Mirror& m);
 void compute(const RelativeBias& k, Mirror& m);
 void compute(const RelativeBiasBackward& b, Mirror& m);
 
+void compute(const CausalConvolution& k, Mirror& m);
+void compute(const CausalConvolutionBackward& b, Mirror& m);
+void compute(const DeltaRule& k, Mirror& m);
+void compute(const DeltaRuleBackward& b, Mirror& m);
+
+void compute(const Route& k, Mirror& m);
+void compute(const RouteBackward& b, Mirror& m);
+void compute(const SortByExpert& k, Mirror& m);
+void compute(const Combine& k, Mirror& m);
+void compute(const CombineBackward& b, Mirror& m);
+
+void compute(const Affine& k, Mirror& m);
+void compute(const Dequantize& k, Mirror& m);
 void compute(const Sum& k, Mirror& m);
 void compute(const Accumulate& k, Mirror& m);
 void compute(const ExactSquares& k, Mirror& m);

@@ -7,7 +7,8 @@ namespace {
 
 // One head of one row, copied so that its place may be overwritten.
 struct Head {
-  Head(const Rotary& k, Mirror& m, const Tensor& from, int64_t row, int64_t head) {
+  Head(const Rotary& k, Mirror& m, const Tensor& from, int64_t row, int64_t head)
+      : half(k.sinusoids.cols / 2) {
     const Matrix all = m[from];
     for (int64_t j = 0; j < k.head_size(); ++j)
       values.push_back(all(row, head * k.head_size() + j));
@@ -23,13 +24,14 @@ struct Head {
   }
 
   Total turned(const Matrix& sinusoids, int64_t row, int64_t j, double direction) const {
-    const int64_t half = std::ssize(values) / 2;
+    if (j >= 2 * half) return one_term(values[j]);
     Total total = one_term(values[j] * sinusoids(row, half + j % half));
     total.add(direction * sinusoids(row, j % half) *
               (j < half ? -values[j + half] : values[j - half]));
     return total;
   }
 
+  int64_t half;  // of the part that turns
   std::vector<double> values;
 };
 
@@ -47,7 +49,7 @@ void compute(const Sinusoids& k, Mirror& m) {
   const int64_t count = k.frequencies.cols;
   fill(k.out, m, [&](int64_t i, int64_t j) {
     const double angle = round_to(DType::f32, positions(i) * frequencies(0, j % count));
-    return Cell{j < count ? std::sin(angle) : std::cos(angle), fp32_slack};
+    return Cell{k.scale * (j < count ? std::sin(angle) : std::cos(angle)), fp32_slack};
   });
 }
 

@@ -153,6 +153,13 @@ class Faulty final : public Device {
   void upload(const void* from, const Tensor& to) override { cpu_->upload(from, to); }
   void download(const Tensor& from, void* to) override { cpu_->download(from, to); }
   void synchronize() override {}
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    return cpu_->allocate_on_host(bytes, purpose);
+  }
+  uint64_t start_transfer(const Tensor& on_device, void* on_host, Toward toward) override {
+    return cpu_->start_transfer(on_device, on_host, toward);
+  }
+  void await_transfer(uint64_t ticket) override { cpu_->await_transfer(ticket); }
   void prepare(const Kernel& largest) override { cpu_->prepare(largest); }
   void run(const Kernel& kernel) override {
     cpu_->run(kernel);

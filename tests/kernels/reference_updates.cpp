@@ -1,8 +1,33 @@
 #include <algorithm>
+#include <bit>
+
+#include "core/nf4.h"
 
 #include "tests/kernels/reference_parts.h"
 
 namespace lockstep::testing::reference {
+
+void compute(const Affine& k, Mirror& m) {
+  const Matrix x = m[k.x];
+  fill(k.out, m, [&](int64_t i, int64_t j) {
+    Total total = one_term(k.scale * x(i, j));
+    total.add(k.shift);
+    return total.cell();
+  });
+}
+
+// The mirror keeps any word's bits but a NaN's, and the cases have none of those.
+void compute(const Dequantize& k, Mirror& m) {
+  const Matrix packed = m[k.packed];
+  fill(k.out, m, [&](int64_t, int64_t j) {
+    const int64_t first = j / nf4::block * nf4::words, within = j % nf4::block;
+    const auto word =
+        std::bit_cast<uint32_t>(static_cast<float>(packed(0, first + 1 + within / 8)));
+    const uint32_t byte = word >> within % 8 / 2 * 8 & 255;
+    const double level = nf4::levels().at(within % 2 == 0 ? byte >> 4 : byte & 15);
+    return Cell{round_to(DType::f32, level * packed(0, first)), 0};
+  });
+}
 
 void compute(const Sum& k, Mirror& m) {
   const Matrix x = m[k.x];
@@ -62,6 +87,10 @@ void compute(const AdamW& k, Mirror& m) {
     const double decay = j < k.decayed ? k.learning_rate * k.weight_decay : 0;
     first.at(0, j) = mean.cell();
     second.at(0, j) = square.cell();
+    for (const Matrix& moment : {first, second}) {  // it may round either way
+      if (k.first_moment.dtype == DType::bf16)
+        moment.at(0, j).slack += 0x1p-8 * std::abs(moment(0, j));
+    }
     weights.at(0, j) = {weights(0, j) * (1 - decay) - rate * mean.value,
                         fp32_slack * (std::abs(weights(0, j)) + rate * mean.size)};
     if (k.working) working.at(0, j) = weights.at(0, j);

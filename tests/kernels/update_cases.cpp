@@ -1,4 +1,5 @@
 #include "core/error.h"
+#include "core/nf4.h"
 #include "tests/kernels/cases.h"
 
 namespace lockstep::testing {
@@ -129,7 +130,48 @@ AdamW adamw(Rig& rig, DType dtype, int64_t count) {
           .update = 3};
 }
 
+// Rounding to the nearest would leave every moment at 1, since the step is too small for bf16.
+void check_rounding_is_unbiased(Rig& rig) {
+  constexpr int64_t count = 20'003;
+  AdamW k = adamw(rig, DType::f32, count);
+  rig.check(Zero{k.grads});
+  for (Tensor* moment : {&k.first_moment, &k.second_moment}) {
+    *moment = rig.tensor(DType::bf16, 1, count, [](int64_t) { return 1.0; });
+  }
+  k.beta1 = 0.9995;
+  k.rounding = 77;
+  rig.check(k);
+  for (const auto& [moment, beta] :
+       {std::pair(k.first_moment, k.beta1), {k.second_moment, k.beta2}}) {
+    double mean = 0;
+    for (const double value : rig.values(moment)) mean += value / count;
+    if (std::abs(mean - beta) > 5e-5) throw RunError("a moment's mean is {}, not {}", mean, beta);
+  }
+}
+
+void add_conversions(Cases& cases) {
+  add_shaped(cases, "Affine", [](Rig& rig, DType dtype, Shape s) {
+    rig.check(
+        Affine{rig.normal(dtype, s.rows, s.width), rig.output(DType::f32, s.rows, s.width), 1, 1});
+    rig.check(
+        Affine{rig.normal(dtype, s.rows, s.width), rig.output(dtype, s.rows, s.width), -3.3f});
+  });
+  add_typed(cases, "Dequantize", "blocks", [](Rig& rig, DType dtype) {
+    for (const int64_t blocks : {1, 67}) {
+      rig.check(Dequantize{rig.normal(DType::f32, 1, blocks * nf4::words),
+                           rig.output(dtype, 1, blocks * nf4::block)});
+    }
+  });
+}
+
 void add_adamw(Cases& cases) {
+  add_case(cases, "AdamW", "rounding_is_unbiased", check_rounding_is_unbiased);
+  add_typed(cases, "AdamW", "narrow_moments", [](Rig& rig, DType dtype) {
+    AdamW k = adamw(rig, dtype, 1027);
+    k.first_moment = rig.normal(DType::bf16, 1, 1027, 0.1);
+    k.second_moment = rig.tensor(DType::bf16, 1, 1027, [](int64_t i) { return 1e-5 * i; });
+    rig.check(k);
+  });
   for (const int64_t count : {1, 13, 1024, 70001}) {
     add_typed(cases, "AdamW", fmt::format("{}_weights", count),
               [=](Rig& rig, DType dtype) { rig.check(adamw(rig, dtype, count)); });
@@ -202,6 +244,7 @@ void add_muon(Cases& cases) {
 }  // namespace
 
 void add_update_cases(Cases& cases) {
+  add_conversions(cases);
   add_sums(cases);
   add_exact_sums(cases);
   add_adamw(cases);

@@ -137,3 +137,12 @@ def test_each_job_fits_the_nodes_that_it_asks_for(lockstep, job):
     )
     deck = ROOT / "inputs" / f"{job.stem}.yaml"
     assert plan(lockstep, deck, "model.from=.", "--gpu", "h100", ranks=ranks)["fits"]
+
+
+def test_qwen3_30b_a3b_fits_16_cards(lockstep):
+    config = {"model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128}
+    (lockstep.folder / "config.json").write_text(json.dumps(config | {"norm_topk_prob": True}))
+    deck = [ROOT / "inputs" / "qwen3-30b-a3b.yaml", "model.from=.", "task=causal_lm"]
+    memory = plan(lockstep, *deck, "--gpu", "h100", ranks=16)
+    assert memory["parameters"] == 30_532_122_624
+    assert memory["fits"] and memory["host_bytes"] == 0

@@ -35,7 +35,7 @@ def test_both_spellings_of_rotary_positions(lockstep):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rope_scaling": {"rope_type": "yarn"}}, "rope_scaling: rope_type: yarn is not impl"),
+        ({"rope_scaling": {"rope_type": "dynamic"}}, "rope_scaling: rope_type: "),
         ({"rope_parameters": {"rope_type": "llama3"}}, "rope_parameters: factor: missing"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor: only 1"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor: 0.5 is not implemented"),
@@ -43,6 +43,7 @@ def test_both_spellings_of_rotary_positions(lockstep):
         ({"model_type": "qwen3", "layer_types": ["sliding_attention"]}, "layer_types: "),
         ({"model_type": "qwen2", "mlp_bias": True}, "mlp_bias: qwen2 has no such option"),
         ({"num_key_value_heads": 3}, "num_key_value_heads: 3 does not divide the 4 heads"),
+        ({"hidden_act": "x"}, "hidden_act"),
         ({"head_dim": 7}, "head_dim: rotary positions need an even size"),
     ],
 )

@@ -37,7 +37,7 @@ TOLERANCES = {
 }
 # The fields of a record that say how Lockstep ran, and not what came of it.
 OWN_FIELDS = {"event", "step", "seconds", "tokens", "flops", "loss_scale", "skipped"}
-OWN_FIELDS |= {"time", "version", "cut"}
+OWN_FIELDS |= {"time", "version", "cut", "expert_imbalance", "expert_loads", "balancing_loss"}
 
 
 def differences_in(ours, theirs, tolerances):

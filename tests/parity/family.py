@@ -7,6 +7,7 @@ datasets, such as {"tokens": [...], "labels": [...]}.
 import importlib
 from pathlib import Path
 
+import pytest
 import reference
 import shard_files
 import torch
@@ -21,6 +22,7 @@ class Family:
     settings = ()  # deck overrides for every run
     dropout = ("model.dropout=0.1",)  # the overrides that turn dropout on
     variants = {}  # by name, config options that get one fp32 run each
+    basic = True  # or else its layers are mostly another's, and its longer tests count as slow
     pretrained = ()  # hub names, for test_pretrained.py
 
     @property
@@ -50,6 +52,10 @@ class Family:
         )
         assert not report["missing_keys"] and not report["mismatched_keys"], report
         return model.eval(), report["unexpected_keys"]
+
+    def as_stored(self, tensors):
+        """Tensors that are named and shaped as the model's parameters, as its files hold them."""
+        return tensors
 
     def decays(self, name, parameter):
         return parameter.ndim > 1 and "bias" not in name
@@ -99,6 +105,14 @@ class Family:
         """The task's further fields of an `eval` record."""
         logits, labels = self.scores(model, examples)
         return {"accuracy": (logits.argmax(-1) == labels).double().mean().item()}
+
+
+def each_family():
+    """As parameters of a test."""
+    return [
+        pytest.param(family, id=family.name, marks=() if family.basic else pytest.mark.slow)
+        for family in all_families()
+    ]
 
 
 def all_families():

@@ -7,7 +7,7 @@ import reference
 import torch
 import transformers
 from check import TINY, differences
-from family import all_families
+from family import all_families, each_family
 from trial import LENGTHS, Trial
 
 FAMILIES = all_families()
@@ -27,7 +27,7 @@ def each(attribute):
     ]
 
 
-@pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.name)
+@pytest.fixture(scope="module", params=each_family())
 def family(request):
     return request.param
 

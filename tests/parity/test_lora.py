@@ -13,13 +13,22 @@ from families.gpt2 import Gpt2
 from families.llama import Qwen2, Qwen3
 from families.t5 import T5
 from families.xlnet import Xlnet
-from family import all_families
+from family import each_family
 from harness import tiny_deck
 from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL_TARGETS
 from safetensors.torch import load_file, save_file
 from trial import Trial
 
 LORA = ["lora.rank=4", "lora.alpha=6"]
+# Where PEFT has none.
+OWN_TARGETS = {
+    "xlnet": ["layer_1", "layer_2"],
+    "distilbert": ["q_lin", "v_lin"],
+    "modernbert": ["Wqkv"],
+    "phi3": ["qkv_proj"],
+    "qwen3_moe": ["q_proj", "v_proj"],
+    "qwen3_5_text": ["q_proj", "v_proj", "in_proj_qkv"],
+}
 SHARDED = ["memory.zero=3", "memory.recompute=block", "batch.micro_tokens=1"]
 
 
@@ -65,11 +74,11 @@ def load_adapter(model, folder):
     assert not report.missing_keys and not report.unexpected_keys, report
 
 
-@pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)
+@pytest.mark.parametrize("family", each_family())
 def test_usual_targets(lockstep, family):
     lora = LoraTrial(lockstep, family)
     model_type = json.loads((lora.start / "config.json").read_text())["model_type"]
-    usual = USUAL_TARGETS.get(model_type, ["layer_1", "layer_2"])  # PEFT has none for XLNet
+    usual = (OWN_TARGETS | USUAL_TARGETS)[model_type]
     assert sorted(lora.config["target_modules"]) == sorted(usual)
     lora.check(lora.train(lockstep, *SHARDED, ranks=2))
 

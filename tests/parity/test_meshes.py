@@ -9,7 +9,7 @@ import functools
 import pytest
 import torch
 from check import differences
-from family import all_families
+from family import all_families, each_family
 from harness import mesh
 from trial import Trial
 
@@ -22,7 +22,10 @@ WIDER = {
     "xlnet": {"d_model": 32, "n_head": 4},
     "llama": {"num_hidden_layers": 4, "attention_bias": True, "mlp_bias": True},
     "qwen2": {"num_key_value_heads": 1},
-    "qwen3": {},
+    **{
+        name: {} for name in ("qwen3", "mistral", "phi3", "gemma3", "qwen35", "mixtral", "qwen3moe")
+    },
+    "distilbert": {"dim": 32, "n_heads": 4},
 }
 BERTS = {"hidden_size": 32, "num_attention_heads": 4}
 STRATEGIES = [
@@ -58,8 +61,9 @@ def test_each_axis_alone(lockstep, trial_of, name, axis):
     check(trial_of(name), lockstep, f"parallel.{axis}=2", ranks=2)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_all_axes_on_eight_ranks(lockstep, trial_of, name):
+@pytest.mark.parametrize("family", each_family())
+def test_all_axes_on_eight_ranks(lockstep, trial_of, family):
+    name = family.name
     strategy = STRATEGIES[list(FAMILIES).index(name) % len(STRATEGIES)]
     check(trial_of(name), lockstep, *mesh(2, 2, 2), *strategy, ranks=8)
 

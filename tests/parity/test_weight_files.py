@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from check import TINY
-from family import all_families
+from family import each_family
 from harness import tiny_deck
 from safetensors.torch import load_file
 
@@ -26,7 +26,7 @@ def save_sharded(tensors, folder):
     (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
 
 
-@pytest.mark.parametrize("family", all_families(), ids=lambda family: family.name)
+@pytest.mark.parametrize("family", each_family())
 def test_every_family_from_every_kind_of_folder(lockstep, tmp_path, family):
     model = family.random_model(3, **family.config(8, 32))
     family.write_shard(tmp_path / "data.h5", family.examples(4, [17, 3, 32]))

@@ -57,9 +57,11 @@ class Trial:
     def check_gradients(self, run):
         """Adam hides a constant factor from the weights, but not from its first moments."""
         ours = read_checkpoint(run.output, "first_moment")
-        parameters = dict(self.trained.named_parameters(remove_duplicate=False))
-        theirs = {name: self.optimizer.state[parameters[name]]["exp_avg"] for name in ours}
-        assert len(theirs) == len(self.optimizer.state)
+        state = self.optimizer.state
+        parameters = self.trained.named_parameters(remove_duplicate=False)
+        stored = self.family.as_stored({name: state[each]["exp_avg"] for name, each in parameters})
+        theirs = {name: stored[name] for name in ours}
+        assert sum(map(torch.numel, theirs.values())) == sum(map(torch.numel, state))
         # Some gradients are zero but for rounding, as that of a key's bias is.
         noise = 1e-5 * max(moment.norm() for moment in theirs.values())
         for name, moment in theirs.items():

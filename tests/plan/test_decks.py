@@ -38,7 +38,9 @@ PUBLISHED = {
 
 
 # tests/mesh has those that need more than one card.
-SMALL_DECKS = sorted(set(ROOT.glob("inputs/*.yaml")) - set(ROOT.glob("inputs/llama-*")))
+SMALL_DECKS = sorted(
+    d for d in ROOT.glob("inputs/*.yaml") if not d.name.startswith(("llama", "qwen"))
+)
 
 
 @pytest.mark.parametrize("deck", SMALL_DECKS, ids=lambda deck: deck.stem)
@@ -60,7 +62,7 @@ def test_a_pretraining_job_trains_its_deck(lockstep, job):
     for command in (srun, scontrol):
         command.chmod(0o755)
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
-    if "llama" in job.stem:
+    if "gpt2" not in job.stem:
         sizes |= {"intermediate_size": 16, "num_key_value_heads": 1}
     settings = [f"model.config.{key}={size}" for key, size in sizes.items()]
     settings += ["data.train=[docs/data.md, docs/gpu.md, docs/lora.md]", "data.valid=null"]

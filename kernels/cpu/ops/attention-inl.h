@@ -22,8 +22,8 @@ class ForwardTask : AttentionTask {
   void attend() {
     const Tile scores = by_query(tiles_.scores);
     const Tile sums = by_query(tiles_.sums_t);
-    for (int64_t first = 0; first < visible_; first += tile_keys) {
-      compute_scores(first, std::min(tile_keys, visible_ - first), scores.from(first));
+    for (int64_t first = hidden_; first < visible_; first += tile_keys) {
+      compute_scores(first, std::min(tile_keys, visible_ - first), scores.from(first - hidden_));
     }
     prefetch_next_tile(k_.q);
     float totals[tile_queries];
@@ -31,8 +31,8 @@ class ForwardTask : AttentionTask {
 
     prefetch_next_tile(k_.out);
     std::fill(sums.at(0), sums.at(k_.head_size), 0.0f);
-    for (int64_t first = 0; first < visible_; first += tile_keys) {
-      gather(tiles_.v, first, std::min(tile_keys, visible_ - first), scores.from(first));
+    for (int64_t first = hidden_; first < visible_; first += tile_keys) {
+      gather(tiles_.v, first, std::min(tile_keys, visible_ - first), scores.from(first - hidden_));
     }
     for (int64_t query = 0; query < rows_; query += lanes) {
       const Floats total = hn::LoadU(f32s, totals + query);
@@ -48,11 +48,11 @@ class ForwardTask : AttentionTask {
   void exponentiate(int64_t query, float* totals) {
     const Tile scores = by_query(tiles_.scores).from(0, query);
     Floats largest = splat(std::numeric_limits<float>::lowest());
-    for (int64_t j = 0; j < visible_; ++j) {
+    for (int64_t j = 0; j < visible_ - hidden_; ++j) {
       largest = hn::Max(largest, hn::LoadU(f32s, scores.at(j)));
     }
     Floats total = splat(0);
-    each_key(query, 0, visible_, [&](int64_t j, Floats keep) LOOP_BODY {
+    each_key(query, hidden_, visible_ - hidden_, [&](int64_t j, Floats keep) LOOP_BODY {
       const Floats term = exponential(hn::LoadU(f32s, scores.at(j)) - largest);
       hn::StoreU(term * keep, f32s, scores.at(j));
       total += term;

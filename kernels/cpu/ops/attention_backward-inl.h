@@ -22,10 +22,11 @@ class BackwardTask : AttentionTask {
     owns_queries_ = queries.has_value();
     owns_keys_ = keys.has_value();
     const Tiles own_keys = keys.value_or(Tiles{});
-    const auto each_key_tile = [&](int64_t end, const auto& body) {
+    const auto each_key_tile = [&](int64_t begin, int64_t end, const auto& body) {
       for (int64_t first = own_keys.index * tile_keys; first < end;
            first += own_keys.of * tile_keys) {
-        body(first, std::min(tile_keys, end - first));
+        const int64_t from = std::max(first, begin), to = std::min(first + tile_keys, end);
+        if (from < to) body(from, to - from);
       }
     };
     if (owns_keys_) {
@@ -36,12 +37,13 @@ class BackwardTask : AttentionTask {
       begin_queries();
       prefetch_next_tile(k_.q);
       prefetch_next_tile(grads_.grad_q);
-      each_key_tile(visible_, [&](int64_t first, int64_t count) { add_keys(first, count); });
+      each_key_tile(hidden_, visible_,
+                    [&](int64_t first, int64_t count) { add_keys(first, count); });
       prefetch_next_tile(k_.out);
       prefetch_next_tile(grads_.grad_out);
       if (owns_queries_) store_sums(grads_.grad_q, k_.scale);
     });
-    each_key_tile(owns_keys_ ? sequence_.keys : 0, [&](int64_t first, int64_t count) {
+    each_key_tile(0, owns_keys_ ? sequence_.keys : 0, [&](int64_t first, int64_t count) {
       store_tile(by_row(tiles_.grad_k).from(first),
                  key_part(grads_.grad_k).slice_rows(first, count));
       store_tile(by_row(tiles_.grad_v).from(first),

@@ -36,16 +36,16 @@ class DecodingTask {
     for (int64_t query = 0; query < sequence_.queries; ++query) {
       const int64_t row = sequence_.first_query + query;
       const int64_t position = query + sequence_.keys - sequence_.queries;
-      const int64_t visible =
-          std::clamp<int64_t>(std::max(position + 1, sequence_.prefix), 0, sequence_.keys);
+      const int64_t first = sequence_.first_seen(position);
+      const int64_t visible = sequence_.end_seen(position) - first;
       const Tile scores{tiles_.scores, visible}, sums{tiles_.sums_t, tiles_.pitch};
-      compare(row, own_part(k_.k, visible), scores);
+      compare(row, own_part(k_.k, first, visible), scores);
       float shares[most_heads];
       for (int64_t head = 0; head < heads_; ++head) {
-        if (k_.bias) add_bias(row, head, position, std::span(scores.at(head), visible));
+        if (k_.bias) add_bias(row, head, position - first, std::span(scores.at(head), visible));
         shares[head] = exponentiate(row, head, Row(scores.at(head)), visible);
       }
-      gather(own_part(k_.v, visible), scores, sums);
+      gather(own_part(k_.v, first, visible), scores, sums);
       for (int64_t head = 0; head < heads_; ++head) {
         store_tile(sums.from(head), head_of(k_.out, row, head), shares[head]);
       }
@@ -55,8 +55,8 @@ class DecodingTask {
  private:
   static constexpr int64_t rows_ahead = 4;
 
-  Tensor own_part(const Tensor& all, int64_t keys) const {
-    return all.slice_rows(sequence_.first_key, keys)
+  Tensor own_part(const Tensor& all, int64_t first, int64_t keys) const {
+    return all.slice_rows(sequence_.first_key + first, keys)
         .slice_cols(first_key_col_, key_cols_[heads_ - 1] + k_.head_size);
   }
   Tensor head_of(const Tensor& all, int64_t row, int64_t head) const {

@@ -18,18 +18,29 @@ struct SequenceRows {
   int64_t first_key;
   int64_t keys;
   int64_t prefix = 0;  // keys that every query sees
+  int64_t window;
 
   SequenceRows(const kernels::Attention& k, int64_t sequence)
       : first_query(k.query_offsets.as<int32_t>()[sequence]),
         queries(k.query_offsets.as<int32_t>()[sequence + 1] - first_query),
         first_key(k.key_offsets.as<int32_t>()[sequence]),
         keys(k.key_counts ? k.key_counts.as<int32_t>()[sequence]
-                          : k.key_offsets.as<int32_t>()[sequence + 1] - first_key) {
+                          : k.key_offsets.as<int32_t>()[sequence + 1] - first_key),
+        window(k.window > 0 ? k.window : INT32_MAX) {
     if (!k.causal) {
       prefix = keys;
     } else if (k.prefix) {
       prefix = k.prefix.as<int32_t>()[sequence];
     }
+  }
+
+  // The keys that the query at a position sees.
+  int64_t first_seen(int64_t position) const {
+    return std::clamp<int64_t>(position + 1 - window, 0, keys);
+  }
+  int64_t end_seen(int64_t position) const {
+    return std::clamp<int64_t>(std::min(std::max(position + 1, prefix), position + window), 0,
+                               keys);
   }
 };
 
@@ -68,8 +79,9 @@ class AttentionTask {
         row_ = sequence_.first_query + query;
         rows_ = std::min(tile_queries, sequence_.queries - query);
         position_ = query + sequence_.keys - sequence_.queries;
-        visible_ =
-            std::clamp<int64_t>(std::max(position_ + rows_, sequence_.prefix), 0, sequence_.keys);
+        // Packed keys lie in blocks as long as a tile of queries.
+        hidden_ = sequence_.first_seen(position_) / tile_queries * tile_queries;
+        visible_ = sequence_.end_seen(position_ + rows_ - 1);
         for (int64_t i = 0; i < rows_ && k_.mask.active(); ++i) {
           const uint32_t row_key = k_.mask.row_keys.as<uint32_t>()[row_ + i];
           streams_[i] = stream_of(k_.mask, row_key, head_);
@@ -191,6 +203,12 @@ class AttentionTask {
          ++key) {
       std::fill_n(scores.at(key - first), std::min(key - position_, rows_), -infinity);
     }
+    for (int64_t key = first; key < first + count && k_.window > 0; ++key) {
+      const int64_t near = std::clamp<int64_t>(key - position_ - k_.window + 1, 0, rows_);
+      const int64_t far = std::clamp<int64_t>(key - position_ + k_.window, 0, rows_);
+      fill_row(scores.at(key - first), 0, near, -infinity);
+      fill_row(scores.at(key - first), far, rows_, -infinity);
+    }
   }
 
   // Calls body(key - first, factor) with dropout's factor for a vector of queries and each key.
@@ -224,7 +242,8 @@ class AttentionTask {
   int64_t row_ = 0;
   int64_t rows_ = 0;
   int64_t position_ = 0;  // of its first query among the keys
-  int64_t visible_ = 0;   // none of its queries sees a later key
+  int64_t hidden_ = 0;    // none of its queries sees an earlier key
+  int64_t visible_ = 0;   // nor this or a later one
   uint32_t streams_[tile_queries] = {};
 };
 

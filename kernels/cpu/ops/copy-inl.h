@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "core/nf4.h"
 #include "kernels/cpu/runtime/team.h"
 #include "kernels/kernels.h"
 
@@ -31,6 +32,26 @@ inline void run(const kernels::Copy& k, const Team& team) {
   } else {
     team.each_row(k.x, [&](int64_t row) { copy(row, 0, k.x.cols); });
   }
+}
+
+inline void run(const kernels::Affine& k, const Team& team) {
+  team.each_range(k.x.count(), Team::grain, [&](int64_t first, int64_t count) HWY_ATTR {
+    const Row x(k.x), out(k.out);
+    each_vector(first, first + count, [&](Columns at) LOOP_BODY {
+      out.store(at, hn::MulAdd(x[at], splat(k.scale), splat(k.shift)));
+    });
+  });
+}
+
+inline void run(const kernels::Dequantize& k, const Team& team) {
+  constexpr int64_t piece = 64 * nf4::block;
+  team.each_range(k.out.cols, piece, [&](int64_t first, int64_t count) {
+    const float* packed = k.packed.as<float>() + nf4::words_for(first);
+    const Tensor out = k.out.slice_cols(first, count);
+    float room[piece];
+    nf4::unpack(packed, std::span(out.dtype == DType::f32 ? out.as<float>() : room, count));
+    if (out.dtype != DType::f32) copy_row(Row(room), Row(out), 0, count);
+  });
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -16,8 +16,8 @@ inline void run(const kernels::Sinusoids& k, const Team& team) {
       float sines[lanes] = {}, cosines[lanes] = {};
       for (int64_t i = 0; i < at.count; ++i) {
         const float angle = position * k.frequencies.as<float>()[at.first + i];
-        sines[i] = std::sin(angle);
-        cosines[i] = std::cos(angle);
+        sines[i] = k.scale * std::sin(angle);
+        cosines[i] = k.scale * std::cos(angle);
       }
       out.store(at, hn::LoadU(f32s, sines));
       out.store({at.first + count, at.count}, hn::LoadU(f32s, cosines));
@@ -30,6 +30,7 @@ class RotaryHead {
  public:
   RotaryHead(const kernels::Rotary& k, int64_t row, int64_t head)
       : size_(k.head_size()),
+        turned_(k.sinusoids.cols),
         row_(row),
         head_(head),
         x_(in(k.x)),
@@ -72,8 +73,9 @@ class RotaryHead {
 
   template <class Input>
   HWY_INLINE void turn(const Input& input, float direction, Row out) const {
-    each_vector(0, size_ / 2, [&](Columns first) LOOP_BODY {
-      const Columns second{first.first + size_ / 2, first.count};
+    each_vector(turned_, size_, [&](Columns at) LOOP_BODY { out.store(at, input(at)); });
+    each_vector(0, turned_ / 2, [&](Columns first) LOOP_BODY {
+      const Columns second{first.first + turned_ / 2, first.count};
       const Floats sine = sinusoids_[first] * splat(direction), cosine = sinusoids_[second];
       const Floats a = input(first), b = input(second);
       out.store(first, hn::NegMulAdd(b, sine, a * cosine));
@@ -82,6 +84,7 @@ class RotaryHead {
   }
 
   int64_t size_;
+  int64_t turned_;
   int64_t row_;
   int64_t head_;
   Row x_;

@@ -35,6 +35,12 @@ struct CheckIndices {
   void operator()(const kernels::EmbeddingBackward& k) const {
     within(k.ids, INT32_MIN, k.grad_table.rows, "embedding id");
   }
+  void operator()(const kernels::Combine& k) const {
+    within(k.places, INT32_MIN, k.x.rows, "routed row");
+  }
+  void operator()(const kernels::DeltaRule& k) const {
+    within(k.slots, 0, k.memories.rows, "memory");
+  }
   void operator()(const kernels::CrossEntropy& k) const {
     within(k.labels, kernels::padding_label, k.classes, "label");
   }
@@ -107,6 +113,15 @@ class Cpu final : public Device {
     if (from.bytes() > 0) std::memcpy(to, from.data, from.bytes());
   }
   void synchronize() override {}
+
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    return allocate(bytes, purpose);
+  }
+  uint64_t start_transfer(const Tensor& on_device, void* on_host, Toward toward) override {
+    toward == Toward::device ? upload(on_host, on_device) : download(on_device, on_host);
+    return 0;
+  }
+  void await_transfer(uint64_t /*ticket*/) override {}
 
   void prepare(const kernels::Kernel& largest) override {
     const int64_t bytes = cpu_workspace_bytes(largest, threads_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/delta_rule.h"
 #include "kernels/device.h"
 
 namespace lockstep {
@@ -76,6 +77,10 @@ struct FloatsNeeded {
   int64_t operator()(const kernels::AttentionBackward& k) const {
     return threads * AttentionTiles(k.forward, AttentionTiles::Pass::backward).floats;
   }
+  int64_t operator()(const kernels::DeltaRule& k) const {
+    return threads * kernels::delta::Layout(k).floats();
+  }
+  int64_t operator()(const kernels::DeltaRuleBackward& k) const { return (*this)(k.forward); }
   int64_t operator()(const kernels::CrossEntropy& k) const {
     return threads * exponentials_per_thread(k);
   }

@@ -1,3 +1,6 @@
+#include <bit>
+
+#include "core/random.h"
 #include "kernels/cuda/ops/update.cuh"
 
 namespace lockstep::cuda {
@@ -38,6 +41,33 @@ __device__ void store_working(const Tensor& working, int64_t i, const Floats<4>&
   store_aligned(elements<uint16_t>(working) + i, bits);
 }
 
+template <int n>
+__device__ __forceinline__ Floats<n> load_moment(const Tensor& moment, int64_t i) {
+  if (moment.dtype == DType::f32) return load_floats<n>(elements<float>(moment) + i);
+  if constexpr (n == 1) {
+    return {load_element(moment, i)};
+  } else {
+    const auto bits = load_aligned<uint2>(elements<uint16_t>(moment) + i);
+    const float2 a = unpack<__nv_bfloat16>(bits.x), b = unpack<__nv_bfloat16>(bits.y);
+    return {a.x, a.y, b.x, b.y};
+  }
+}
+
+// In bf16 it goes up or down as 16 random bits decide, and on average stays the same.
+template <size_t n>
+__device__ __forceinline__ void store_moment(const Tensor& moment, int64_t i,
+                                             std::array<float, n> values, uint32_t stream,
+                                             int half) {
+  if (moment.dtype == DType::f32) return store_floats(elements<float>(moment) + i, values);
+#pragma unroll
+  for (size_t e = 0; e < n; ++e) {
+    const uint32_t bits = dropout::pair_bits(stream, static_cast<uint32_t>(i + e)) >> 16 * half;
+    const uint32_t moved = std::bit_cast<uint32_t>(values[e]) + (bits & 0xffff);
+    values[e] = std::bit_cast<float>(moved & 0xffff0000);
+  }
+  store_working(moment, i, values);
+}
+
 __global__ void __launch_bounds__(elementwise_threads)
     update_weights(kernels::AdamW k, Coefficients c, FlatRange range) {
   if (overflowed(k.grad_squares)) return;
@@ -47,8 +77,7 @@ __global__ void __launch_bounds__(elementwise_threads)
     constexpr int n = decltype(access)::width;
     const auto grads = load_floats<n>(elements<float>(k.grads) + i);
     auto weights = load_floats<n>(elements<float>(k.weights) + i);
-    auto first = load_floats<n>(elements<float>(k.first_moment) + i);
-    auto second = load_floats<n>(elements<float>(k.second_moment) + i);
+    auto first = load_moment<n>(k.first_moment, i), second = load_moment<n>(k.second_moment, i);
     // Every fused operation is spelled out, so that a weight's bits do not depend on whether a
     // shard's end leaves it in a chunk or in the tail.
 #pragma unroll
@@ -60,8 +89,8 @@ __global__ void __launch_bounds__(elementwise_threads)
       weights[e] = fmaf(-c.step_size, direction, weights[e] * (i + e < k.decayed ? c.shrink : 1));
     }
     store_floats(elements<float>(k.weights) + i, weights);
-    store_floats(elements<float>(k.first_moment) + i, first);
-    store_floats(elements<float>(k.second_moment) + i, second);
+    store_moment(k.first_moment, i, first, k.rounding, 0);
+    store_moment(k.second_moment, i, second, k.rounding, 1);
     if (present(k.working)) store_working(k.working, i, weights);
   });
 }

@@ -1,3 +1,4 @@
+#include "core/nf4.h"
 #include "kernels/cuda/simt/access.cuh"
 
 namespace lockstep::cuda {
@@ -16,7 +17,43 @@ __global__ void __launch_bounds__(elementwise_threads) copy_rows(kernels::Copy k
   });
 }
 
+__global__ void __launch_bounds__(elementwise_threads) stretch(kernels::Affine k, FlatRange range) {
+  range.for_each<Mixed>([&](auto access, int64_t i) {
+    auto values = access.load(k.x, i);
+    for (float& value : values) value = fmaf(value, k.scale, k.shift);
+    access.store(k.out, i, values);
+  });
+}
+
+// A thread takes a word of codes.
+__global__ void __launch_bounds__(elementwise_threads) dequantize(kernels::Dequantize k) {
+  __shared__ float levels[16];
+  constexpr auto constants = nf4::levels();
+#pragma unroll
+  for (int code = 0; code < 16; ++code) {
+    if (thread_index() == code) levels[code] = constants[code];
+  }
+  __syncthreads();
+  for_each_chunk<Mixed::width>(k.out.cols / nf4::block, nf4::block, [&](int64_t block, int64_t at) {
+    const float scale = elements<float>(k.packed)[block * nf4::words];
+    const uint32_t codes = elements<uint32_t>(k.packed)[block * nf4::words + 1 + at / Mixed::width];
+    Mixed::Values values;
+#pragma unroll
+    for (int e = 0; e < Mixed::width; ++e) values[e] = scale * levels[codes >> 4 * (e ^ 1) & 15];
+    Mixed::store(k.out, block * nf4::block + at, values);
+  });
+}
+
 }  // namespace
+
+void run(const Context& context, const kernels::Affine& k) {
+  const FlatRange range = flat_range(context, Mixed::width, {k.out, k.x});
+  launch(context, stretch, elementwise_grid(context, range.items(Mixed::width)), k, range);
+}
+
+void run(const Context& context, const kernels::Dequantize& k) {
+  launch(context, dequantize, elementwise_grid(context, k.out.cols / Mixed::width), k);
+}
 
 void run(const Context& context, const kernels::Copy& copy) {
   const int64_t count = copy.x.count();

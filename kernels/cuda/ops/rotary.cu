@@ -1,6 +1,6 @@
 // Rotary positions. A group of neighbouring lanes takes a head, and each of them a chunk of its
-// first half and the same chunk of its second. A block takes a slice of the rows: first all their
-// queries, and then their keys.
+// first half and the same chunk of its second. What does not turn is paired likewise, with the
+// angle 0. A block takes a slice of the rows: first all their queries, and then their keys.
 #include <bit>
 
 #include "kernels/cuda/ops/column_sum.h"
@@ -20,13 +20,14 @@ __global__ void __launch_bounds__(elementwise_threads) find_sinusoids(kernels::S
     const double turns = angle * 0.15915494309189535;
     float sine = 0, cosine = 0;
     sincospif(static_cast<float>(2 * (turns - rint(turns))), &sine, &cosine);
-    store_element(k.out, row * k.out.cols + col, sine);
-    store_element(k.out, row * k.out.cols + count + col, cosine);
+    store_element(k.out, row * k.out.cols + col, k.scale * sine);
+    store_element(k.out, row * k.out.cols + count + col, k.scale * cosine);
   });
 }
 
 struct HeadGroups {
-  int size;   // of a head
+  int size;  // of a head
+  int turned;
   int lanes;  // in a group: a power of two
   int query_heads;
   int key_heads;
@@ -34,6 +35,7 @@ struct HeadGroups {
 
   HeadGroups(const kernels::Rotary& k, int chunk, int64_t blocks)
       : size(static_cast<int>(k.head_size())),
+        turned(static_cast<int>(k.sinusoids.cols)),
         lanes(lesser(static_cast<int>(std::bit_ceil<unsigned>(size / 2 / chunk)), warp_size)),
         query_heads(static_cast<int>(k.query_heads)),
         key_heads(static_cast<int>(k.heads()) - query_heads),
@@ -75,8 +77,9 @@ struct HeadPart {
     for (int c = 0; c < chunks; ++c) {
       const int col = (c * groups.lanes + (thread_index() & (groups.lanes - 1))) * Access::width;
       if (col >= groups.size / 2) continue;
-      visit(c * Access::width, col);
-      visit(half + c * Access::width, groups.size / 2 + col);
+      const bool turns = col < groups.turned / 2;
+      visit(c * Access::width, (turns ? 0 : groups.turned / 2) + col);
+      visit(half + c * Access::width, (turns ? groups.turned : groups.size) / 2 + col);
     }
   }
 
@@ -99,7 +102,12 @@ struct HeadPart {
   static __device__ __forceinline__ Values sinusoids(const HeadGroups& groups, bool inside,
                                                      const Tensor& all, int64_t row) {
     const float* own = elements<float>(all) + row * all.cols;
-    return gather(groups, inside, [&](int col) { return load_floats<Access::width>(own + col); });
+    return gather(groups, inside, [&](int col) {
+      if (col < groups.turned) return load_floats<Access::width>(own + col);
+      Floats<Access::width> still;
+      for (float& value : still) value = col < (groups.turned + groups.size) / 2 ? 0 : 1;
+      return still;
+    });
   }
   static __device__ __forceinline__ void store(const HeadGroups& groups, const Tensor& to,
                                                int64_t start, const Values& values) {
@@ -211,12 +219,13 @@ __global__ void __launch_bounds__(rotary_threads)
   }
 }
 
-// Chunks must also fit half a head.
+// Chunks must also fit the halves.
 template <class Use>
 void with_head_access(const Context& context, const kernels::Rotary& k, const Tensor& out,
                       Use use) {
   const Tensor half = k.x.slice_cols(0, k.head_size() / 2);
-  with_access(context, {half, out, k.query_weight, k.key_weight}, use);
+  with_access(context, {half, k.x.slice_cols(0, k.unturned / 2), out, k.query_weight, k.key_weight},
+              use);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "kernels/cuda/runtime/graphs.h"
 #include "kernels/cuda/runtime/staging.h"
 #include "kernels/cuda/runtime/stamps.h"
+#include "kernels/cuda/runtime/transfers.h"
 #include "kernels/cuda/self_check/self_check.h"
 
 namespace lockstep {
@@ -87,6 +88,22 @@ class CudaDevice final : public Gpu {
     ++counts_.host_waits;
     wait([&] { return cudaStreamQuery(stream()); });
   }
+
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, bytes),
+          fmt::format("pinning {} of the host's memory for {}", log::human_bytes(bytes), purpose));
+    return {memory, [this](void* unused) {
+              if (may_free()) cudaFreeHost(unused);
+            }};
+  }
+  uint64_t start_transfer(const Tensor& on_device, void* on_host, Toward toward) override {
+    (toward == Toward::device ? counts_.uploaded_bytes : counts_.downloaded_bytes) +=
+        on_device.bytes();
+    if (!transfers_) transfers_ = std::make_unique<Transfers>(stream());
+    return transfers_->start(on_device, on_host, toward);
+  }
+  void await_transfer(uint64_t ticket) override { transfers_->await(ticket); }
 
   std::vector<KernelFault> self_check(std::span<const kernels::Kernel> largest,
                                       const std::string& program) override {
@@ -203,6 +220,7 @@ class CudaDevice final : public Gpu {
   bool uses_graphs_ = is_switched_on("LOCKSTEP_CUDA_GRAPHS", true);
   std::unique_ptr<Graphs> graphs_;
   std::unique_ptr<Staging> staging_;
+  std::unique_ptr<Transfers> transfers_;
   std::unique_ptr<MatmulPlans> plans_;
   ProviderChoice providers_;
   SelfChecks self_checks_;

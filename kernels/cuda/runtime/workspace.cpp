@@ -1,5 +1,6 @@
 #include "kernels/cuda/runtime/workspace.h"
 
+#include "kernels/delta_rule.h"
 #include "kernels/device.h"
 
 namespace lockstep {
@@ -31,6 +32,13 @@ struct WorkspaceBytes {
   }
   int64_t operator()(const kernels::AttentionBackward& backward) const {
     return backward.forward.q.rows * backward.forward.heads() * int64_t{sizeof(QueryRecord)};
+  }
+  int64_t operator()(const kernels::DeltaRule& rule) const {
+    return delta_blocks(rule.sequences() * rule.heads()) * kernels::delta::Layout(rule).floats() *
+           float_bytes;
+  }
+  int64_t operator()(const kernels::DeltaRuleBackward& backward) const {
+    return (*this)(backward.forward);
   }
   int64_t operator()(const kernels::Sum&) const { return most_sum_blocks * double_bytes; }
   int64_t operator()(const kernels::ExactSquares&) const {

@@ -47,4 +47,7 @@ struct alignas(16) QueryRecord {
   uint32_t unused;
 };
 
+// Each has scratch of its own, and takes one task after another.
+inline int64_t delta_blocks(int64_t tasks) { return std::min<int64_t>(tasks, 256); }
+
 }  // namespace lockstep::cuda

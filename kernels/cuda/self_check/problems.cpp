@@ -38,6 +38,42 @@ std::optional<Check> check_of(const Zero&) { return std::nullopt; }
 std::optional<Check> check_of(const RelativeBias&) { return std::nullopt; }
 std::optional<Check> check_of(const RelativeBiasBackward&) { return std::nullopt; }
 std::optional<Check> check_of(const ExactSquares&) { return std::nullopt; }
+std::optional<Check> check_of(const Dequantize&) { return std::nullopt; }
+std::optional<Check> check_of(const CausalConvolution&) { return std::nullopt; }
+std::optional<Check> check_of(const CausalConvolutionBackward&) { return std::nullopt; }
+std::optional<Check> check_of(const DeltaRule&) { return std::nullopt; }
+std::optional<Check> check_of(const DeltaRuleBackward&) { return std::nullopt; }
+std::optional<Check> check_of(const Route&) { return std::nullopt; }
+std::optional<Check> check_of(const RouteBackward&) { return std::nullopt; }
+std::optional<Check> check_of(const SortByExpert&) { return std::nullopt; }
+
+Check check_of(const Affine& like) {
+  return {like.out.dtype, fmt::format(", from {}", name_of(like.x.dtype)), [&](Trial& t) {
+            return Affine{t.input(like.x.dtype, 1, length),
+                          t.output("out", like.out.dtype, 1, length), 3, 1};
+          }};
+}
+
+Combine combine_inputs(Trial& t, DType dtype) {
+  const Tensor places = t.column({3, -1, 0, 2, -1, 1});
+  return {t.input(dtype, 4, width), {places.data, i32, 3, 2}, t.input(f32, 3, 2)};
+}
+
+Check check_of(const Combine& like) {
+  return {like.out.dtype, "", [&](Trial& t) {
+            Combine k = combine_inputs(t, like.x.dtype);
+            k.out = t.output("out", like.out.dtype, 3, width);
+            return k;
+          }};
+}
+
+Check check_of(const CombineBackward& like) {
+  return {like.grad_x.dtype, "", [dtype = like.grad_x.dtype](Trial& t) {
+            return CombineBackward{combine_inputs(t, dtype), t.input(dtype, 3, width),
+                                   t.output("grad_x", dtype, 4, width),
+                                   t.output("grad_weights", f32, 3, 2)};
+          }};
+}
 
 Check check_of(const Copy& like) {
   const bool flat = like.x.contiguous() && like.out.contiguous() && !like.places;
@@ -184,7 +220,8 @@ Check check_of(const ActivationBackward& like) {
 }
 
 std::string rotary_variant(const Rotary& like) {
-  return fmt::format(", head size {}{}", like.head_size(),
+  return fmt::format(", head size {}{}{}", like.head_size(),
+                     word_if(like.unturned > 0, ", partial"),
                      word_if(like.query_weight.cols > 0, ", norm"));
 }
 
@@ -192,11 +229,13 @@ Rotary rotary_inputs(Trial& t, const Rotary& like) {
   const int64_t size = like.head_size();
   const auto weight = [&] { return like.query_weight ? t.input(like.x.dtype, 1, size) : Tensor{}; };
   return {t.input(like.x.dtype, rows, 3 * size),
-          t.input(f32, rows, size),
+          t.input(f32, rows, like.sinusoids.cols),
           2,
           weight(),
           weight(),
-          1e-2f};
+          1e-2f,
+          {},
+          like.unturned};
 }
 
 Check check_of(const Rotary& like) {
@@ -236,6 +275,7 @@ Attention attention_inputs(Trial& t, const Attention& like) {
           .scale = 1 / std::sqrt(static_cast<float>(size)),
           .causal = like.causal,
           .prefix = like.prefix ? t.column({0, 0, 70}) : Tensor{},
+          .window = like.window > 0 ? 100 : 0,
           .bias = like.bias ? t.input(f32, like.bias.rows == 1 ? 1 : queries + padding, bias_cols)
                             : Tensor{},
           .mask = t.mask_like(like.mask, queries + padding, like.mask.rate)};
@@ -243,11 +283,11 @@ Attention attention_inputs(Trial& t, const Attention& like) {
 
 std::string attention_variant(const Attention& like) {
   const int64_t group = like.heads() / like.key_heads();
-  return fmt::format(", head size {}{}{}{}{}{}", like.head_size,
-                     group > 1 ? fmt::format(", groups of {}", group) : "",
-                     word_if(like.causal, ", causal"), word_if(like.prefix.cols > 0, ", prefix"),
-                     word_if(like.bias.cols > 0, ", bias"),
-                     like.mask.active() ? fmt::format(", dropout {}", like.mask.rate) : "");
+  return fmt::format(
+      ", head size {}{}{}{}{}{}{}", like.head_size, word_if(like.window > 0, ", window"),
+      group > 1 ? fmt::format(", groups of {}", group) : "", word_if(like.causal, ", causal"),
+      word_if(like.prefix.cols > 0, ", prefix"), word_if(like.bias.cols > 0, ", bias"),
+      like.mask.active() ? fmt::format(", dropout {}", like.mask.rate) : "");
 }
 
 Check check_of(const Attention& like) {
@@ -336,12 +376,13 @@ Check check_of(const Accumulate& like) {
 
 Check check_of(const AdamW& like) {
   const DType working = like.working ? like.working.dtype : f32;
-  return {working, "", [working](Trial& t) {
+  const DType moments = like.first_moment.dtype;
+  return {working, word_if(moments != f32, ", bf16 moments"), [=](Trial& t) {
             return AdamW{
                 .weights = t.output("weights", f32, 1, length),
                 .grads = t.input(f32, 1, length),
-                .first_moment = t.output("first_moment", f32, 1, length),
-                .second_moment = t.output("second_moment", f32, 1, length, 0.5f, 1),
+                .first_moment = t.output("first_moment", moments, 1, length),
+                .second_moment = t.output("second_moment", moments, 1, length, 0.5f, 1),
                 .working = working == f32 ? Tensor{} : t.output("working", working, 1, length),
                 .grad_squares = t.input(f64, 1, 2, 1, 2),
                 .decayed = length / 2,

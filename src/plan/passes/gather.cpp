@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "plan/passes/passes.h"
 
@@ -28,9 +29,10 @@ std::vector<Use> uses_in(const Nodes& nodes, const std::vector<Unit>& units) {
 }
 
 Work start_gather(const Unit& unit) {
-  return [whole = unit.weights, own = unit.kept_weights, slice = unit.slice](Frame& f) {
+  return [whole = unit.stored, own = unit.kept_weights, slice = unit.as_stored(unit.slice),
+          peers = unit.peers](Frame& f) {
     f.run(kernels::Copy{f.read(own), f.write(whole).slice_cols(slice.first, slice.count)});
-    f.start(Collective::all_gather, whole);
+    f.start(Collective::all_gather, whole, peers);
   };
 }
 
@@ -50,8 +52,34 @@ Nodes gather_weights(const Context& context, Nodes nodes) {
     for (; use != uses.end() && use->from == &node; ++use) {
       const Unit& unit = *use->unit;
       if (use == uses.begin()) start(unit);
-      add("finish gathering ", unit, [whole = unit.weights](Frame& f) { f.wait(whole); });
+      add("finish gathering ", unit, [whole = unit.stored](Frame& f) { f.wait(whole); });
       if (use + 1 != uses.end()) start(*(use + 1)->unit);
+    }
+    result.push_back(std::move(node));
+  }
+  return result;
+}
+
+Nodes dequantize_weights(const Context& context, Nodes nodes) {
+  if (!context.request.lora.quantizes) return nodes;
+  const Graph& graph = context.graph;
+  std::map<int, const Unit*> waiting;  // of the current block's, by their weights
+  int block = no_block;
+  Nodes result;
+  for (Node& node : nodes) {
+    if (node.block != no_block && std::exchange(block, node.block) != node.block) {
+      for (const Unit& unit : context.units) {
+        if (unit.is_quantized && unit.block == block) waiting[unit.weights.id] = &unit;
+      }
+    }
+    for (const Value read : node.reads) {
+      const auto found = waiting.extract(graph.owner(read).id);
+      if (found.empty()) continue;
+      const Unit& unit = *found.mapped();
+      result.push_back(graph.trace("dequantize " + unit.name, node.phase, node.block,
+                                   [packed = unit.stored, weights = unit.weights](Frame& f) {
+                                     f.run(kernels::Dequantize{f.read(packed), f.write(weights)});
+                                   }));
     }
     result.push_back(std::move(node));
   }

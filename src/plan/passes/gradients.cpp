@@ -9,7 +9,7 @@ namespace {
 
 // Starts a unit's gradients afresh. Their first writers overwrite them, so only the gaps between
 // parameters need zeros.
-Work clear(const Unit& unit) {
+Work clear(const Graph& graph, const Unit& unit) {
   std::vector<Range> gaps;
   for (size_t i = 0; i < unit.slots.size(); ++i) {
     const int64_t end = unit.slots[i].range.end();
@@ -17,9 +17,10 @@ Work clear(const Unit& unit) {
     const int64_t aligned = end / 4 * 4;
     if (end < next) gaps.push_back({aligned, next - aligned});
   }
-  return [gaps, grads = unit.grads, adds_in_place = unit.grads == unit.sums](Frame& f) {
+  return [gaps, grads = unit.grads, adds_in_place = unit.grads == unit.sums,
+          is_fetched = graph.is_offloaded(unit.grads)](Frame& f) {
     if (adds_in_place && !f.step_info().first_micro_batch) return;
-    const Tensor all = f.write(grads);
+    const Tensor all = is_fetched ? f.update(grads) : f.write(grads);
     for (const Range& gap : gaps) f.run(kernels::Zero{all.slice_cols(gap.first, gap.count)});
   };
 }
@@ -51,14 +52,14 @@ Reduction reduce_once(const Context& context, const Unit& unit) {
                        : sums;
   const Collective collective =
       context.strategy.shards_optimizer() ? Collective::reduce_scatter : Collective::all_reduce;
-  const auto start = [=](Frame& f) {
+  const auto start = [=, peers = unit.peers](Frame& f) {
     const StepInfo& now = f.step_info();
     if (grads != sums) {
       f.run(to_fixed_point(now, f.read(grads), f.update(sums), !now.first_micro_batch));
     }
     if (!now.last_micro_batch) return;
     if (sent != sums) f.run(kernels::Copy{f.read(sums), f.write(sent)});
-    f.start(collective, sent);
+    f.start(collective, sent, peers);
   };
   const auto finish = [=, kept = unit.kept, kept_sums = unit.kept_sums](Frame& f) {
     if (!f.step_info().last_micro_batch) return;
@@ -80,10 +81,10 @@ Reduction reduce_each_time(const Context& context, const Unit& unit) {
     sent = context.buffer(unit.name + " sent", context.request.reduce_in, unit.count);
     widened = context.buffer(unit.name + " received", DType::f32, unit.slice.count);
   }
-  const auto start = [=](Frame& f) {
+  const auto start = [=, peers = unit.peers](Frame& f) {
     if (exact) f.run(to_fixed_point(f.step_info(), f.read(grads), f.write(sent), false));
     if (widened) f.run(kernels::Copy{f.read(grads), f.write(sent)});
-    f.start(Collective::reduce_scatter, sent);
+    f.start(Collective::reduce_scatter, sent, peers);
   };
   const auto finish = [=, sums = unit.sums, slice = unit.slice](Frame& f) {
     f.wait(sent);
@@ -144,13 +145,14 @@ Nodes reduce_gradients(const Context& context, Nodes nodes) {
     return graph.trace(verb + unit.name, Phase::backward, unit.block, std::move(work));
   };
   for (Node& node : nodes) {
-    for (const Unit* unit : begun_by[&node]) result.push_back(make("clear ", *unit, clear(*unit)));
+    for (const Unit* unit : begun_by[&node])
+      result.push_back(make("clear ", *unit, clear(graph, *unit)));
     const std::vector<const Unit*>& done = finished_by[&node];
     result.push_back(std::move(node));
     for (const Unit* finished : done) {
       const Unit& unit = *finished;
       // A passing buffer is held until its reduction ends, so only one is left in flight.
-      if (each_time || narrows(context)) finish_all();
+      if (each_time || narrows(context) || graph.is_offloaded(unit.sums)) finish_all();
       Reduction work = each_time ? reduce_each_time(context, unit) : reduce_once(context, unit);
       result.push_back(make("start reducing ", unit, std::move(work.start)));
       unfinished.push_back(make("finish reducing ", unit, std::move(work.finish)));

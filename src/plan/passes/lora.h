@@ -21,6 +21,7 @@ struct Lora {
   double dropout = 0;
   std::vector<std::string> targets;  // the last words of modules' names
   std::string where;                 // starts errors about them
+  bool quantizes = false;            // whether the blocks' frozen matrices are kept in NF4
   // Parameters that were never pretrained, such as a new head. They train in full.
   std::function<bool(const Parameter&)> is_fresh;
 

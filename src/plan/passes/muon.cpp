@@ -81,7 +81,8 @@ std::vector<Hand> deal_matrices(const Context& context, const std::vector<Gradie
   });
   // A GPU's order of sums may depend on the height of the stack, and so on the rank count.
   const int64_t stack_limit = context.request.reproducible ? 0 : largest_stack;
-  std::vector<Hand> shares(context.request.mesh.stage_ranks());
+  std::vector<Hand> shares(static_cast<size_t>(units.front().unit->replicas) *
+                           context.request.mesh.tensor);
   for (const Matrix& matrix : matrices) {
     std::ranges::min_element(shares, {}, &Hand::work)->add(matrix, stack_limit);
   }
@@ -142,7 +143,8 @@ class Muon {
       for (const Stack& s : share.stacks) longest_stack = std::max(longest_stack, s.range.count);
     }
     const Mesh& mesh = context.request.mesh;
-    share_ = shares[mesh.rank % mesh.stage_ranks()];
+    const int first_peer = units.front().unit->replica * mesh.tensor;
+    share_ = shares[first_peer + mesh.tensor_rank()];
     shards_ = held_ = context_.buffer("Muon's matrices", travelling_,
                                       std::ranges::max(shares, {}, &Hand::count).count);
     if (mesh.tensor > 1) {
@@ -150,7 +152,7 @@ class Muon {
       shards_ = context_.buffer("Muon's shards", travelling_, mesh.tensor * slice_);
     }
     for (int rank = 0; rank < mesh.tensor; ++rank) {
-      for (Matrix matrix : shares[mesh.replica() * mesh.tensor + rank].matrices) {
+      for (Matrix matrix : shares[first_peer + rank].matrices) {
         matrix.among_shards =
             mesh.tensor > 1 ? rank * slice_ + matrix.among_shards : matrix.in_share;
         passing_.push_back(std::move(matrix));
@@ -167,16 +169,17 @@ class Muon {
     const kernels::MuonMomentum constants{.clip = request.optimizer.clip,
                                           .beta = request.muon_momentum.value_or(0)};
     add_("Muon's momentum of " + unit.name,
-         [=, momentum = unit.first_moment, kept = unit.kept, squares = squares_,
-          unscaled = request.reproducible, sharded = sharded()](Frame& f) {
+         [=, own = context_.graph.window(grads), momentum = unit.first_moment, kept = unit.kept,
+          peers = unit.peers, squares = squares_, unscaled = request.reproducible,
+          sharded = sharded()](Frame& f) {
            kernels::MuonMomentum kernel = constants;
-           kernel.grads = f.read(grads);
+           kernel.grads = f.read(own);
            kernel.momentum = f.update(momentum);
            kernel.direction = f.scratch(directions).slice_cols(kept.first, kept.count);
            kernel.grad_squares = f.read(squares);
            kernel.unscale = unscaled ? 1 : 1 / f.step_info().loss_scale;
            f.run(kernel);
-           if (sharded) f.start(Collective::all_gather, directions);
+           if (sharded) f.start(Collective::all_gather, directions, peers);
          });
     return directions;
   }
@@ -209,32 +212,34 @@ class Muon {
   Value send_steps(const Unit& unit) {
     const Value steps = context_.buffer(unit.name + " steps", DType::f32, unit.count);
     const Collective sum = sharded() ? Collective::reduce_scatter : Collective::all_reduce;
-    add_("return own matrices of " + unit.name,
-         [=, own = own_in(unit), shards = shards_, working = working_](Frame& f) {
-           Tensor from = f.read(shards);
-           from.dtype = working;
-           const Tensor to = f.scratch(steps);
-           f.run(kernels::Zero{to});
-           for (const Matrix& m : own) {
-             f.run(kernels::Copy{from.slice_cols(m.among_shards, m.in_unit.count),
-                                 to.slice_cols(m.in_unit.first, m.in_unit.count)});
-           }
-           f.start(sum, steps);
-         });
+    add_("return own matrices of " + unit.name, [=, own = own_in(unit), shards = shards_,
+                                                 working = working_, peers = unit.peers](Frame& f) {
+      Tensor from = f.read(shards);
+      from.dtype = working;
+      const Tensor to = f.scratch(steps);
+      f.run(kernels::Zero{to});
+      for (const Matrix& m : own) {
+        f.run(kernels::Copy{from.slice_cols(m.among_shards, m.in_unit.count),
+                            to.slice_cols(m.in_unit.first, m.in_unit.count)});
+      }
+      f.start(sum, steps, peers);
+    });
     return steps;
   }
 
   void take_steps(const Unit& unit, Value steps) {
     add_("Muon on " + unit.name,
-         [=, squares = squares_, decay = context_.request.optimizer.weight_decay](Frame& f) {
+         [=, master = context_.graph.window(unit.master), kept = unit.kept,
+          working =
+              unit.master == unit.kept_weights ? Value{} : context_.graph.window(unit.kept_weights),
+          squares = squares_, decay = context_.request.optimizer.weight_decay](Frame& f) {
            f.wait(steps);
-           f.run(kernels::MuonStep{
-               .weights = f.update(unit.master),
-               .step = f.read(steps).slice_cols(unit.kept.first, unit.kept.count),
-               .working = unit.master == unit.kept_weights ? Tensor{} : f.update(unit.kept_weights),
-               .grad_squares = f.read(squares),
-               .learning_rate = f.step_info().learning_rate,
-               .weight_decay = decay});
+           f.run(kernels::MuonStep{.weights = f.update(master),
+                                   .step = f.read(steps).slice_cols(kept.first, kept.count),
+                                   .working = f.update(working),
+                                   .grad_squares = f.read(squares),
+                                   .learning_rate = f.step_info().learning_rate,
+                                   .weight_decay = decay});
          });
   }
 

@@ -42,11 +42,19 @@ Nodes reduce_gradients(const Context& context, Nodes nodes);
 // For sharded weights: gathers each block's while the block before it runs.
 Nodes gather_weights(const Context& context, Nodes nodes);
 
+// For quantised weights: widens each block's for as long as it runs.
+Nodes dequantize_weights(const Context& context, Nodes nodes);
+
+// Brings each offloaded value to the device while the one before it is in use, and sends it back if
+// it has changed. It comes after all other passes.
+Nodes stream_offloaded(const Context& context, Nodes nodes);
+
 // From summed gradients to new weights. It leaves them on their way to the other ranks.
 Nodes update_weights(const Context& context);
 // Makes the next step wait for each unit's only where it first reads them.
 Nodes await_weights(const Context& context, Nodes nodes);
-// Its part for Muon's units, up to the new values of what each rank keeps.
+// Its part for those of Muon's units that have the same peers, up to the new values of what each
+// rank keeps.
 struct Gradients {
   const Unit* unit;
   Value grads;  // fp32, for the unit's kept range

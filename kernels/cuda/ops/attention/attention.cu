@@ -18,7 +18,8 @@ __device__ __forceinline__ void attend_in_tiles(const AttentionProblem& p) {
   Part out{};
   Floats<patch_side> top, sum{};
   for (float& value : top) value = -INFINITY;
-  for (int first = 0; first < coord.keys_seen_by(coord.first + side - 1); first += side) {
+  for (int first = coord.first_seen_by(coord.first);
+       first < coord.keys_seen_by(coord.first + side - 1); first += side) {
     Patch s = products.dot_rows(q, key_rows(p, p.k, coord, key_head, first));
 #pragma unroll
     for (int i = 0; i < patch_side; ++i) {

@@ -16,6 +16,7 @@ struct AttentionProblem : kernels::Attention {
   int query_heads;
   int group;  // query heads for each key head
   int bias_reach;
+  int sight;  // the window, or more than any sequence has
   Mask dropout;
   bool in_chunks;  // whether each head's rows start and end on 16 bytes
 
@@ -27,6 +28,7 @@ struct AttentionProblem : kernels::Attention {
         query_heads(static_cast<int>(heads())),
         group(static_cast<int>(heads() / key_heads())),
         bias_reach(static_cast<int>(reach())),
+        sight(static_cast<int>(window > 0 ? window : 1 << 30)),
         dropout(mask),
         in_chunks(has_aligned_heads(attention)) {}
 
@@ -76,7 +78,8 @@ struct TileCoord {
   int first;  // of the tile's own rows
   int query_offset, queries;
   int key_offset, keys;
-  int open_keys;  // how many leading keys every query sees
+  int open_keys;  // how many leading keys no causal mask hides
+  int sight;
 
   // Under a causal mask late queries and early keys have the most work, so they start first.
   // Tiles of one head are neighbours, which keeps what they stream in the L2 cache.
@@ -94,14 +97,16 @@ struct TileCoord {
   }
 
   __device__ int position(int query) const { return query + keys - queries; }
-  // A query sees the keys before this one.
+  // A query sees the keys from the first of these up to the second.
+  __device__ int first_seen_by(int query) const { return greater(position(query) + 1 - sight, 0); }
   __device__ int keys_seen_by(int query) const {
-    return lesser(greater(position(query) + 1, open_keys), keys);
+    return lesser(greater(position(query) + 1, lesser(open_keys, position(query) + sight)), keys);
   }
-  // A key is seen from this query on.
+  // The same for the queries that see a key.
   __device__ int first_to_see(int key) const {
-    return key < open_keys ? 0 : greater(key - position(0), 0);
+    return greater((key < open_keys ? key + 1 - sight : key) - position(0), 0);
   }
+  __device__ int end_to_see(int key) const { return lesser(key + sight - position(0), queries); }
   // In the tensors. Queries beyond the sequence's end stand in for its last, so they can be read.
   __device__ int64_t query_row(int query) const {
     return query_offset + lesser(query, queries - 1);
@@ -134,7 +139,7 @@ struct TileCoord {
   };
 
   __device__ TileCoord(const AttentionProblem& p, const Slot& slot, int first_row)
-      : head(slot.head), first(first_row) {
+      : head(slot.head), first(first_row), sight(p.sight) {
     const int next = slot.is_padding ? slot.sequence : slot.sequence + 1;
     query_offset = elements<int32_t>(p.query_offsets)[slot.sequence];
     queries = elements<int32_t>(p.query_offsets)[next] - query_offset;

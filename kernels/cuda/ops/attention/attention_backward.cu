@@ -46,7 +46,8 @@ __device__ __forceinline__ void query_gradients_in_tiles(const AttentionProblem&
   }
 
   Part grad_q{};
-  for (int first = 0; first < coord.keys_seen_by(coord.first + side - 1); first += side) {
+  for (int first = coord.first_seen_by(coord.first);
+       first < coord.keys_seen_by(coord.first + side - 1); first += side) {
     const TileRows k = key_rows(p, p.k, coord, key_head, first);
     const Patch dots = products.dot_rows(q, k);
     Patch grads = products.dot_rows(grad_out, key_rows(p, p.v, coord, key_head, first));
@@ -84,7 +85,8 @@ __device__ __forceinline__ void key_gradients_in_tiles(const AttentionProblem& p
 
   Part grad_k{}, grad_v{};
   for (int head = coord.head * p.group; head < (coord.head + 1) * p.group; ++head) {
-    for (int first = coord.first_to_see(coord.first); first < coord.queries; first += side) {
+    for (int first = coord.first_to_see(coord.first);
+         first < coord.end_to_see(coord.first + side - 1); first += side) {
       const TileRows q = query_rows(p, p.q, coord, head, first);
       const TileRows grad_out = query_rows(p, p.grad_out, coord, head, first);
       Patch weights = products.dot_rows(k, q);

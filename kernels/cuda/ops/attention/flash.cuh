@@ -42,6 +42,9 @@ struct KeyStream {
   __device__ __forceinline__ Tile<S> values(int first) const {
     return keys(first).from_row(2 * rows);
   }
+  static __device__ __forceinline__ int begin(const TileCoord& coord) {
+    return coord.first_seen_by(coord.first) & -rows;
+  }
   static __device__ __forceinline__ int end(const TileCoord& coord) {
     return coord.keys_seen_by(coord.first + S::block_rows - 1);
   }
@@ -97,6 +100,13 @@ __device__ __forceinline__ void add_bias_and_mask(Accumulator<S, keys>& dots,
       const int seen = coord.keys_seen_by(first_query + row_of(r)) - first_key - column_of(0);
       dots.in_row(r,
                   [&](float& x, int j) { x = column_of(j) - column_of(0) < seen ? x : -INFINITY; });
+    });
+  }
+  if (first_key < coord.first_seen_by(first_query + S::warp_rows - 1)) {
+    for_each_row<S>([&](int r) {
+      const int passed = coord.first_seen_by(first_query + row_of(r)) - first_key - column_of(0);
+      dots.in_row(
+          r, [&](float& x, int j) { x = column_of(j) - column_of(0) < passed ? -INFINITY : x; });
     });
   }
 }

@@ -31,7 +31,7 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const KeyStream<S, step_keys> stream{queries.from_row(S::block_rows)};
   queries.template start_loading<S::block_rows>(
       {p, p.q, coord.head, coord.query_offset, coord.queries, coord.first});
-  stream.start_loading(p, coord, key_head, 0);
+  stream.start_loading(p, coord, key_head, stream.begin(coord));
   uint32_t dropout_streams[S::thread_rows] = {};
   if (p.dropout.active()) {
     for_each_row<S>([&](int r) {
@@ -43,7 +43,7 @@ __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const OwnQueries<S> q(queries.from_row(own.of_team));
   Accumulator<S, S::size> out{};
   RunningSoftmax softmax[S::thread_rows];
-  for (int first = 0; first < stream.end(coord); first += step_keys) {
+  for (int first = stream.begin(coord); first < stream.end(coord); first += step_keys) {
     stream.start_loading(p, coord, key_head, first + step_keys);
     if (first < keys_seen) {
       Accumulator<S, step_keys> s;

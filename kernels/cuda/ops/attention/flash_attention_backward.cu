@@ -75,7 +75,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
   queries.template start_loading<S::block_rows>(own_rows(p.q, coord.first));
   queries.from_row(S::block_rows)
       .template start_loading<S::block_rows>(own_rows(p.grad_out, coord.first));
-  stream.start_loading(p, coord, key_head, 0);
+  stream.start_loading(p, coord, key_head, stream.begin(coord));
   QueryRecord records[S::thread_rows];
   leave_records<S>(records, p, coord, first_query);
   finish_loading<S>();
@@ -83,7 +83,7 @@ __device__ __forceinline__ void query_gradients(const AttentionProblem& p) {
   const OwnQueries<S> q(queries.from_row(own.of_team));
   const Tile<S> grad_out = queries.from_row(S::block_rows + own.of_team);
   Accumulator<S, S::size> grad_q{};
-  for (int loaded = 0; loaded < stream.end(coord); loaded += stream_rows<S>) {
+  for (int loaded = stream.begin(coord); loaded < stream.end(coord); loaded += stream_rows<S>) {
     stream.start_loading(p, coord, key_head, loaded + stream_rows<S>);
 #pragma unroll 1
     for (int first = loaded; first < lesser(loaded + stream_rows<S>, keys_seen);
@@ -192,10 +192,16 @@ struct OwnKeys {
     }
     if (first_query < coord.first_to_see(first + S::warp_rows - 1)) {
       for_each_row<S>([&](int r) {
-        const int unseen =
-            key(r) < coord.open_keys ? 0 : key(r) - coord.position(first_query) - column_of(0);
+        const int unseen = coord.first_to_see(key(r)) - first_query - column_of(0);
         dots.in_row(
             r, [&](float& x, int j) { x = column_of(j) - column_of(0) < unseen ? -INFINITY : x; });
+      });
+    }
+    if (coord.position(first_query) + step_queries < S >> first + coord.sight) {
+      for_each_row<S>([&](int r) {
+        const int seen = key(r) + coord.sight - coord.position(first_query) - column_of(0);
+        dots.in_row(
+            r, [&](float& x, int j) { x = column_of(j) - column_of(0) < seen ? x : -INFINITY; });
       });
     }
   }
@@ -274,8 +280,9 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
 
   // Streams each head of the group in turn, from the first query that sees one of the block's keys.
   const int start = coord.first_to_see(coord.first);
+  const int end = coord.end_to_see(coord.first + S::block_rows - 1);
   const int end_head = (coord.head + 1) * p.group;
-  int head = start < coord.queries ? coord.head * p.group : end_head;
+  int head = start < end ? coord.head * p.group : end_head;
   if (head < end_head) buffer(0).start_loading(p, coord, head, start);
   finish_loading<S>();
 
@@ -284,12 +291,11 @@ __device__ __forceinline__ void key_gradients(const AttentionProblem& p) {
                  values.from_row(skip.of_team));
   const int team_first = coord.first + skip.of_team;
   for (int loaded = start, current = 0; head < end_head; current ^= 1) {
-    const bool head_ends = loaded + rows >= coord.queries;
+    const bool head_ends = loaded + rows >= end;
     const int next_head = head_ends ? head + 1 : head, next = head_ends ? start : loaded + rows;
     if (next_head < end_head) buffer(current ^ 1).start_loading(p, coord, next_head, next);
 #pragma unroll 1
-    for (int first = loaded; first < lesser(loaded + rows, coord.queries);
-         first += step_queries<S>) {
+    for (int first = loaded; first < lesser(loaded + rows, end); first += step_queries<S>) {
       if (team_first >= coord.keys || first + step_queries<S> <= coord.first_to_see(team_first))
         continue;
       own.step(p, coord, buffer(current).from_row(first - loaded), head, first);

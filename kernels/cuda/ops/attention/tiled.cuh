@@ -124,7 +124,8 @@ __device__ inline TileRows key_rows(const AttentionProblem& p, const Tensor& of,
 // The softmax's input for the dot product of a query and a key.
 __device__ inline float score_of(const AttentionProblem& p, const TileCoord& coord, int head,
                                  int query, int key, float dot) {
-  if (query >= coord.queries || key >= coord.keys_seen_by(query)) return -INFINITY;
+  const bool is_seen = key >= coord.first_seen_by(query) && key < coord.keys_seen_by(query);
+  if (query >= coord.queries || !is_seen) return -INFINITY;
   if (!present(p.bias)) return p.scale * dot;
   const float* centre = p.centre_of(p.bias, coord.query_row(query), head);
   return p.scale * dot + p.bias_at(centre, key - coord.position(query));
