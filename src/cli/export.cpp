@@ -14,9 +14,10 @@ namespace {
 Deck::Export export_options(const Checkpoint& checkpoint,
                             const std::vector<std::string>& overrides) {
   const Manifest& manifest = checkpoint.manifest();
-  const Deck deck =
-      parse_deck(manifest.deck.empty() ? fmt::format("task: {}", task_names()[0]) : manifest.deck,
-                 checkpoint.folder() / manifest_file, task_sections(), overrides);
+  const Deck deck = parse_deck(manifest.deck.empty()
+                                   ? fmt::format("task: {}\nmodel: {{from: .}}", task_names()[0])
+                                   : manifest.deck,
+                               checkpoint.folder() / manifest_file, task_sections(), overrides);
   for (const auto& [key, origin] : deck.origins) {
     if (!deck.is_overridden(key) || section_of(key) == "export") continue;
     throw InputError("{}: export takes only export.dtype and export.merge", deck.where(key));

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 inline constexpr const char* weights_file = "model.safetensors";
-// What a model folder may keep its weights in, in transformers' order of preference.
+// What a model folder may keep its weights in, in the order that transformers tries.
 inline constexpr std::array weights_files{weights_file, "model.safetensors.index.json",
                                           "pytorch_model.bin", "pytorch_model.bin.index.json"};
 constexpr bool is_index(std::string_view file) { return file.ends_with(".index.json"); }

@@ -46,6 +46,7 @@ class ModernBert final : public Encoder {
           "sparse_pred_ignore_index", "sparse_prediction"}) {
       config.ignore(key);
     }
+    config.require("causal_mask", "false");
     config.finish("ModernBert", "ForMaskedLM");
   }
 

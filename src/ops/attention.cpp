@@ -1,6 +1,7 @@
 #include "core/error.h"
 #include "graph/backward.h"
 #include "ops/ops.h"
+#include "ops/recurrent.h"
 
 namespace lockstep::ops {
 namespace {
@@ -223,6 +224,10 @@ void require_heads(const ValueInfo& x, int64_t heads, int64_t head_size) {
                  head_size);
 }
 
+bool keeps_cache(const Graph& graph) {
+  return graph.mode() == Mode::generating && graph.settings().capacity[extents::context] > 0;
+}
+
 Value self_attention(Graph& graph, const std::string& name, Value qkv, AttentionOptions options) {
   const int64_t heads = projected(graph, options, options.heads);
   const int64_t key_heads = projected(graph, options, options.key_heads);
@@ -235,7 +240,7 @@ Value self_attention(Graph& graph, const std::string& name, Value qkv, Attention
   const Part v{qkv, q.cols + k.cols, k.cols};
   const Rotate rotate(graph, name, {qkv, 0, q.cols + k.cols}, options);
 
-  const bool caches = graph.mode() == Mode::generating && options.causal;  // else old keys change
+  const bool caches = keeps_cache(graph) && options.causal;  // else old keys change
   const Cache cache = caches ? Cache(graph, name + ".cache", qkv, k.cols + v.cols) : Cache();
   const CacheLayout layout = caches ? CacheLayout(graph, options.boundaries) : CacheLayout();
   const Attend attend(graph, name, {q.in(rotate.result()), k.in(rotate.result()), v},
@@ -306,7 +311,7 @@ CacheLayout::CacheLayout(Graph& graph, Value boundaries) {
 }
 
 Value cached(Graph& graph, const std::string& name, Value x) {
-  if (graph.mode() != Mode::generating) return x;
+  if (!keeps_cache(graph)) return x;
   x = spread(graph, x, Spread::whole);
   const Cache cache(graph, name, x, graph[x].cols);
   graph.add(name, [=](Frame& f) { cache.add(f, f.read(x)); });

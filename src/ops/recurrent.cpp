@@ -38,7 +38,7 @@ Value delta_rule(Graph& graph, const std::string& name, DeltaInputs in) {
   Value states, memories, slots;
   if (graph.mode() == Mode::training) {
     states = graph.add_value({name + ".states", DType::f32, rows, ceil_div(remembered, chunk)});
-  } else if (graph.mode() == Mode::generating) {
+  } else if (keeps_cache(graph)) {
     const int64_t sequences = graph.settings().capacity[extents::predictions];
     memories =
         graph.declare({name + ".memories", DType::f32, sequences, remembered, Storage::lasting});

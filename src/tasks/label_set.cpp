@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/log.h"
 #include "core/progress.h"
 #include "core/strings.h"
 #include "data/records/field_names.h"
@@ -112,7 +113,8 @@ std::string label_in(const Field& field) {
   if (!field.exists()) field.fail("the label is missing");
   std::string label(stripped(field.is_text() ? field.text() : field.json()));
   const std::string plain = lower_case(label);
-  if (plain.empty() || plain == "nan") field.fail("the label is missing");
+  constexpr std::array gaps{"", "nan", "null", "n/a", "#n/a", "<na>"};  // as tables are saved
+  if (std::ranges::count(gaps, plain) > 0) field.fail("the label is missing");
   if (label.size() > longest_label) {
     field.fail(fmt::format("a label may have at most {} bytes", longest_label));
   }
@@ -213,6 +215,9 @@ LabelSet::LabelSet(const LabelSurvey& found, HeadKind head, ModelConfig& config)
                          excerpt(label));
       }
     }
+    if (has_head) {
+      log::warn("the model's head was trained for other labels: {}", list_names(names_));
+    }
     names_.clear();
     numbers_.clear();
     is_from_data_ = true;
@@ -227,6 +232,11 @@ LabelSet::LabelSet(const LabelSurvey& found, HeadKind head, ModelConfig& config)
     throw InputError("{}: all labels are {}, so there is nothing to learn",
                      found.labels.begin()->second, excerpt(found.labels.begin()->first));
   }
+  const char* type = problem_types.at(static_cast<size_t>(problem_));
+  if (config.is_from_deck("problem_type") && config.text("problem_type", type) != type) {
+    throw InputError("{}: the labels read as {}; classification.labels says what they are",
+                     config.where("problem_type"), type);
+  }
   write_to(config, head);
 }
 
@@ -238,6 +248,12 @@ bool LabelSet::take_from(const ModelConfig& config, const LabelSurvey& found, bo
     return parse_count(entry.first).value_or(entry.second) != entry.second;
   });
   for (int32_t i = 0; i < size() && !has_numeric_names; ++i) numbers_[std::to_string(i)] = i;
+  std::map<std::string, int32_t> folded;
+  for (int32_t i = 0; i < size(); ++i) folded.try_emplace(in_lower_case(names_[i]), i);
+  for (const auto& [label, place] : found.labels) {
+    const auto same = folded.find(in_lower_case(label));
+    if (same != folded.end()) numbers_.try_emplace(label, same->second);
+  }
   int64_t last = 0;
   for (const auto& [label, place] : found.labels) {
     const auto known = numbers_.find(found.are_numbers ? as_number(label) : label);

@@ -35,7 +35,7 @@ def test_both_spellings_of_rotary_positions(lockstep):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rope_scaling": {"rope_type": "dynamic"}}, "rope_scaling: rope_type: "),
+        ({"rope_scaling": {"rope_type": "ntk"}}, "rope_scaling: rope_type: ntk is not impl"),
         ({"rope_parameters": {"rope_type": "llama3"}}, "rope_parameters: factor: missing"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor: only 1"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor: 0.5 is not implemented"),

@@ -31,7 +31,7 @@ def saved(run, step):
 def test_lora_fits_8b_on_one_24_gib_gpu(lockstep):
     deck = [ROOT / "inputs" / "smollm2-chat.yaml", "model.from=null", "data.max_length=2048"]
     deck += [f"model.config={json.dumps(LLAMA_3_8B)}", "device=cuda", "memory.limit=24GiB"]
-    assert "with lora.rank=8" in lockstep("plan", *deck).stderr
+    assert "with lora.rank=8" in lockstep("plan", *deck, "memory.offload=false").stderr
 
     memory = json.loads(lockstep("plan", *deck, "lora.rank=8", "--json").stdout)
     assert memory["fits"] and memory["peak_bytes"] < 24 * GIB and memory["micro_tokens"] >= 2048

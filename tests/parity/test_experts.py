@@ -76,7 +76,9 @@ def test_steps_gradients_and_export(lockstep, trial_of, kind, ranks):
         (4, ["parallel.experts=2", "memory.zero=3", "batch.micro_tokens=40", *mesh()]),
         (4, ["parallel.experts=4"]),
         (4, ["parallel.experts=2", *mesh(pipeline=2)]),
-        (8, ["parallel.experts=2", *mesh(tensor=2, context=2), "memory.zero=1"]),
+        pytest.param(
+            8, ["parallel.experts=2", *mesh(2, 2), "memory.zero=1"], marks=pytest.mark.slow
+        ),
     ],
     ids=[
         "one micro-batch",

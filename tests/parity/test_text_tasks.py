@@ -209,3 +209,37 @@ def test_the_manual_uses_each_export(lockstep, trial_of, task, monkeypatch, caps
     monkeypatch.chdir(lockstep.folder)
     exec(re.search(r"```python\n(.*?)```", section, re.S)[1], {})
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["Gpt2Numbers", "LlamaScores"])
+def test_a_decoder_predicts_labels(lockstep, trial_of, name):
+    trial = trial_of(name)
+    run, text = trial.train(lockstep), trial.examples[0]["text"]
+    (lockstep.folder / "texts.jsonl").write_text(json.dumps({"text": text}) + "\n")
+    ours = json.loads(lockstep("predict", run.output, "--input", "texts.jsonl").stdout)
+    model = trial.family.load(run.output / "model")[0]
+    logits = trial.family.scores(model, trial.examples[:1])[0][0]
+    if len(logits) == 1:
+        assert ours["score"] == pytest.approx(logits.item(), abs=1e-4)
+    else:
+        assert int(ours["label"]) == logits.argmax()
+
+
+@pytest.mark.parametrize(
+    ("records", "setting", "message"),
+    [
+        ([{"label": "bad"}, {"label": "N/A"}], "train.seed=0", "the label is missing"),
+        ([{"label": [0, 1]}, {"label": [1, 0]}], "train.seed=0", "lists both labels"),
+        ([{"label": x, "hypothesis": "de"} for x in range(3)], "train.seed=0", "may be the pair"),
+        (
+            [{"label": x} for x in range(3)],
+            "model.config.problem_type=regression",
+            "labels read as",
+        ),
+    ],
+)
+def test_ambiguous_labels_are_refused(lockstep, trial_of, records, setting, message):
+    lines = [json.dumps({"text": "ba"} | record) + "\n" for record in records]
+    (lockstep.folder / "odd.jsonl").write_text("".join(lines))
+    settings = ["data.train=odd.jsonl", "data.valid=null", setting]
+    assert message in trial_of("BertPairs").train(lockstep, *settings, expect=2).stderr

@@ -73,7 +73,7 @@ def test_stage_3_holds_its_share_and_a_few_units(lockstep, ranks):
 
 def test_762m_fits_two_small_gpus_but_not_one(lockstep):
     assert plan(lockstep, *DIALOGPT, "memory.limit=11GiB", ranks=2)["fits"]
-    alone = lockstep("plan", *DIALOGPT, "memory.limit=11GiB")
+    alone = lockstep("plan", *DIALOGPT, "memory.limit=11GiB", "memory.offload=false")
     assert "It does not fit" in alone.stdout and "it fits on 2 ranks" in alone.stderr
 
 

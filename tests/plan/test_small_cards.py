@@ -82,9 +82,10 @@ def test_llama_8b_in_full_fits_24_gib(lockstep):
 
 
 def test_train_checks_the_hosts_memory(simulator):
-    config = json.dumps(
-        SMALL_LLAMA | {"intermediate_size": 2**22, "hidden_size": 256, "num_hidden_layers": 80}
-    )
-    settings = ["model.from=null", f"model.config={config}", "device=cuda", "memory.offload=true"]
-    run = simulator.train(*settings, "data.max_length=8", "precision=bf16", expect=2)
+    """Its state takes over a terabyte, and the simulated card has room for a block of it."""
+    sizes = {"intermediate_size": 2**21, "hidden_size": 1024, "num_attention_heads": 8}
+    config = json.dumps(SMALL_LLAMA | sizes | {"num_hidden_layers": 16})
+    settings = ["model.from=null", f"model.config={config}", "device=cuda", *FIXED]
+    settings += ["memory.offload=weights", "data.max_length=8", "precision=bf16"]
+    run = simulator.train(*settings, expect=2, env={"LOCKSTEP_SIM_MEMORY_MIB": str(2**20)})
     assert "of the host's memory" in run.stderr

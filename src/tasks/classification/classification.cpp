@@ -81,6 +81,7 @@ class Classification final : public LabelTask {
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
     capacity[extents::targets] = capacity[extents::predictions];
+    capacity[extents::context] = 0;  // a decoder reads each text once
   }
 
   void build(Graph& graph) const override {

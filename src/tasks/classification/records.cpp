@@ -62,8 +62,13 @@ std::vector<std::string> texts_in(const Record& record) {
   if (record.is_text()) return {record.text()};
   for (const auto& [first, second] : text_fields) {
     if (!record[first].exists()) continue;
-    if (!record[second].exists()) return {record[first].text()};
-    return {record[first].text(), record[second].text()};
+    if (record[second].exists()) return {record[first].text(), record[second].text()};
+    for (const auto& names : text_fields) {
+      if (!record[names[1]].exists()) continue;
+      record[names[1]].fail(fmt::format(
+          "it may be the pair of `{}`; if so, name it {} in data.columns", first, second));
+    }
+    return {record[first].text()};
   }
   const char* name = record["sentence"].exists() ? "sentence" : "text";
   return {record[name].text()};
@@ -84,7 +89,9 @@ LabelSurvey survey_classes(const Deck& deck) {
     if (guesses && listed_labels(label_field(record))) found.problem = Problem::multi_label;
     return labels_in(record);
   };
+  bool all_have_both = true;
   found.search(deck, {labelled_text_format()}, read, [&](const auto& labels, const std::string&) {
+    all_have_both &= labels.size() == 2;
     if (guesses && labels.size() != 1) found.problem = Problem::multi_label;
     const bool are_scores =
         guesses && found.problem == Problem::single_label && is_fraction(labels[0]) &&
@@ -95,6 +102,11 @@ LabelSurvey survey_classes(const Deck& deck) {
   });
   if (found.problem == Problem::regression) return {Problem::regression};
 
+  if (all_have_both && found.labels.size() == 2) {
+    throw InputError(
+        "{}: every record lists both labels; list the classes that apply, not a 0 or 1 for each",
+        found.labels.begin()->second);
+  }
   constexpr const char* advice = "; if that is meant, set classification.labels to names or scores";
   found.are_numbers = stated == "numbers";
   for (const auto& [label, place] : found.labels) {

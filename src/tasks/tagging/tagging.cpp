@@ -59,6 +59,7 @@ class Tagging final : public EncoderTask {
 
   void reserve(Sizes& capacity, Mode /*mode*/) const override {
     capacity[extents::predictions] = capacity[extents::tokens];
+    capacity[extents::context] = 0;  // a decoder reads each text once
   }
 
   void build(Graph& graph) const override {
