@@ -80,7 +80,7 @@ def run_lockstep(job: argparse.Namespace, folder: Path) -> dict[str, float]:
 def run_pytorch(job: argparse.Namespace, folder: Path) -> dict[str, float]:
     settings = json.dumps(vars(job) | {"output": folder / "pytorch"}, default=str)
     script = Path(__file__).parent / "pytorch" / "scripts.py"
-    result = {}
+    result: dict[str, float] = {}
     for phase in ["train", "predict"][: 1 + job.predict]:
         output, _, peak = measure(sys.executable, script, phase, settings)
         result |= json.loads(output.splitlines()[-1]) | {f"{phase}_peak": peak}

@@ -234,7 +234,7 @@ LabelSet::LabelSet(const LabelSurvey& found, HeadKind head, ModelConfig& config)
   }
   const char* type = problem_types.at(static_cast<size_t>(problem_));
   if (config.is_from_deck("problem_type") && config.text("problem_type", type) != type) {
-    throw InputError("{}: the labels read as {}; classification.labels says what they are",
+    throw InputError("{}: the labels read as {}; the task's key `labels` says what they are",
                      config.where("problem_type"), type);
   }
   write_to(config, head);

@@ -222,7 +222,7 @@ def test_a_decoder_predicts_labels(lockstep, trial_of, name):
     if len(logits) == 1:
         assert ours["score"] == pytest.approx(logits.item(), abs=1e-4)
     else:
-        assert int(ours["label"]) == logits.argmax()
+        assert ours["label"] == model.config.id2label[logits.argmax().item()]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,12 @@ PAIR = {"prompt": "a", "chosen": "b", "rejected": "c"}
         ("classification", "a.csv", table("a", "", "b"), "line 3: label: the label is missing"),
         ("classification", "a.csv", table(0, 1, "NaN"), "line 4: label: the label is missing"),
         ("classification", "a.csv", table(0, -1, 1), "line 3: the label '-1' is no class number"),
-        ("classification", "a.csv", table(0, 1, "n/a"), "line 4: the label 'n/a' is a name among"),
+        (
+            "classification",
+            "a.csv",
+            table(0, 1, "unsure"),
+            "line 4: the label 'unsure' is a name among",
+        ),
         ("classification", "a.csv", table("Hot", "hot"), "line 3: the label 'hot' differs only"),
         ("classification", "a.csv", table(1.0, 4.0), "line 3: the label '4.0' could be a class"),
         ("classification", "a.csv", table(0.5, "high"), "line 3: its label 'high' is no score"),
