@@ -185,6 +185,8 @@ struct CacheLayout {
   CacheLayout() = default;
   CacheLayout(Graph& graph, Value boundaries);
 };
+// Whether the run generates, for a task that has reserved a cache.
+bool keeps_cache(const Graph& graph);
 // When generating, the cache, with x's rows put in their places. Else x.
 Value cached(Graph& graph, const std::string& name, Value x);
 

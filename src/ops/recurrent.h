@@ -23,7 +23,4 @@ struct DeltaInputs {
 };
 Value delta_rule(Graph& graph, const std::string& name, DeltaInputs in);
 
-// Whether the run generates, for a task that has reserved a cache.
-bool keeps_cache(const Graph& graph);
-
 }  // namespace lockstep::ops
