@@ -4,7 +4,6 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
-#include "tasks/tasks.h"
 #include "train/checkpointer.h"
 
 namespace lockstep::cli {
@@ -14,18 +13,12 @@ namespace {
 Deck::Export export_options(const Checkpoint& checkpoint,
                             const std::vector<std::string>& overrides) {
   const Manifest& manifest = checkpoint.manifest();
-  const Deck deck = parse_deck(manifest.deck.empty()
-                                   ? fmt::format("task: {}\nmodel: {{from: .}}", task_names()[0])
-                                   : manifest.deck,
-                               checkpoint.folder() / manifest_file, task_sections(), overrides);
-  for (const auto& [key, origin] : deck.origins) {
-    if (!deck.is_overridden(key) || section_of(key) == "export") continue;
-    throw InputError("{}: export takes only export.dtype and export.merge", deck.where(key));
+  Deck::Export options =
+      parse_export_keys(manifest.deck, checkpoint.folder() / manifest_file, overrides);
+  if (!options.merge && !manifest.lora) {
+    throw InputError("command line: export.merge: the checkpoint has no adapter");
   }
-  if (!deck.exports.merge && !manifest.lora) {
-    throw InputError("{}: the checkpoint has no adapter", deck.where("export.merge"));
-  }
-  return deck.exports;
+  return options;
 }
 
 }  // namespace

@@ -69,6 +69,15 @@ class DeckReader {
     deck_.is_saved = values_.size() >= fewest_saved_keys;
   }
 
+  // From now on it knows no other keys.
+  void read_only(std::string_view text, std::string_view section) {
+    std::erase_if(keys_, [&](const DeckKey& key) { return section_of(key.name) != section; });
+    const Yaml root = parse_yaml(text, deck_.file, true);
+    for (const Yaml& item : root.items) {
+      if (section_of(item.key) == section) set(item.key, item);
+    }
+  }
+
   void read_override(const std::string& argument) {
     const size_t equals = argument.find('=');
     if (equals == std::string::npos) {
@@ -287,6 +296,22 @@ Deck parse_deck(std::string_view yaml, const std::string& file, std::vector<Task
   reader.assign_all();
   complete(deck);
   return deck;
+}
+
+Deck::Export parse_export_keys(std::string_view yaml, const std::string& file,
+                               std::span<const std::string> overrides) {
+  Deck deck{.file = file};
+  DeckReader reader(deck);
+  reader.read_only(yaml, "export");
+  for (const std::string& argument : overrides) {
+    if (!argument.starts_with("export.")) {
+      throw InputError("{}: {}: export takes only export.dtype and export.merge", command_line,
+                       excerpt(argument));
+    }
+    reader.read_override(argument);
+  }
+  reader.assign_all();
+  return deck.exports;
 }
 
 std::vector<Setting> settings_of(const Deck& deck) {

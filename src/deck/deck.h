@@ -184,6 +184,10 @@ Deck load_deck(const std::filesystem::path& file, std::vector<TaskSection> tasks
 Deck parse_deck(std::string_view yaml, const std::string& file, std::vector<TaskSection> tasks,
                 std::span<const std::string> overrides = {});
 
+// The section `export` of a saved deck, which may be empty. Overrides of other keys are refused.
+Deck::Export parse_export_keys(std::string_view yaml, const std::string& file,
+                               std::span<const std::string> overrides);
+
 // Every key with its value; it loads back to the same settings.
 std::string to_yaml(const Deck& deck);
 
