@@ -13,7 +13,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 pytest.register_assert_rewrite("harness")
 
-from harness import ROOT, Program  # noqa: E402
+from harness import ROOT, Program, tiny_deck  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -61,6 +61,15 @@ class Simulator(Program):
         env = {"LOCKSTEP_SIM_REPORT": str(folder), **(env or {})}
         run = self.train("device=cuda", *overrides, env=env, **options)
         return run, [json.loads(file.read_text()) for file in sorted(folder.iterdir())]
+
+    def train_as_planned(self, *overrides, deck=None, ranks=None, **options):
+        """Holds the fullest rank to `plan`. Gives the run, the plan and each rank's bytes."""
+        run, reports = self.counted(*overrides, deck=deck, ranks=ranks, **options)
+        words = [*(deck or tiny_deck()), "device=cuda", *overrides, "--ranks", ranks or 1, "--json"]
+        plan = json.loads(self("plan", *words).stdout)
+        allocated = [report["bytes_at_last_launch"] for report in reports]
+        assert max(allocated) == plan["peak_bytes"] - plan["reserve_bytes"]
+        return run, plan, allocated
 
 
 @pytest.fixture

@@ -119,11 +119,7 @@ def test_train_refuses_it_once_and_names_the_key(lockstep):
     [(mesh(2, 1, 2), ["optimizer.name=muon"]), (mesh(1, 2, 2), ["memory.zero=3"])],
 )
 def test_planned_bytes_are_allocated_bytes(simulator, axes, settings):
-    settings = ["precision=fp16", "train.steps=2", *axes, *settings]
-    memory = plan(simulator, *tiny_deck(), "device=cuda", *settings, ranks=4)
-    _, reports = simulator.counted(*settings, ranks=4)
-    allocated = max(report["bytes_at_last_launch"] for report in reports)
-    assert allocated == memory["peak_bytes"] - memory["reserve_bytes"]
+    simulator.train_as_planned("precision=fp16", "train.steps=2", *axes, *settings, ranks=4)
 
 
 @pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("llama-*.sh")), ids=lambda j: j.stem)

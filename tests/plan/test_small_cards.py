@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import ROOT, mesh, tiny_deck
+from harness import ROOT, mesh
 from mesh.test_planning import LLAMA_8B, LLAMA_70B
 from plan.test_plan import GIB, plan
 
@@ -32,12 +32,9 @@ def test_offloading_changes_no_bit_and_takes_what_was_planned(simulator, ranks, 
     plain, _ = simulator.counted(*settings, "memory.offload=false", ranks=ranks)
     for level in levels:
         keys = [*settings, f"memory.offload={level}"]
-        run, reports = simulator.counted(*keys, ranks=ranks)
+        run, memory, _ = simulator.train_as_planned(*keys, ranks=ranks)
         assert (run.digest, run.column("loss")) == (plain.digest, plain.column("loss"))
         assert run.evals[0]["loss"] == plain.evals[0]["loss"]
-        memory = plan(simulator, *tiny_deck(), "device=cuda", *keys, ranks=ranks)
-        allocated = max(report["bytes_at_last_launch"] for report in reports)
-        assert allocated == memory["peak_bytes"] - memory["reserve_bytes"]
         assert memory["host_bytes"] > 0
 
 
