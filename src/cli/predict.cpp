@@ -43,10 +43,12 @@ std::vector<Prompt> read_prompts(const Deck& deck, const Task& task,
     if (task.converses()) return {};
     throw InputError("command line: task {} needs --prompt or --input", deck.task);
   }
-  const Formats formats = prompt_formats(task.formats(), deck.data.columns);
+  const Formats formats = prompt_formats(
+      {.offered = task.formats(), .forced = deck.data.format, .columns = deck.data.columns});
   std::vector<Prompt> prompts;
-  for_each_record(options.input, formats, [&](const Format&, const Record& record) {
-    prompts.push_back(prompt_of(deck, task, record, prompts.size()));
+  for_each_record(options.input, formats, [&](const Format& format, const Record& record) {
+    const Record own = format.as_prompt ? format.as_prompt(record) : record;
+    prompts.push_back(prompt_of(deck, task, own, prompts.size()));
     progress::beat();
   });
   if (prompts.empty()) throw InputError("{}: it holds no prompt", options.input);

@@ -107,14 +107,27 @@ std::string as_number(const std::string& label) {
 
 }  // namespace
 
-std::string label_in(const Field& field) {
+// R writes NA, Python None and databases \N. Nothing writes none or NONE, which many classes are.
+void LabelReader::check(const std::string& label, const Field& place) const {
+  if (label.empty()) place.fail("the label is missing");
+  constexpr std::array in_any_case{"nan", "null", "n/a", "#n/a", "<na>"};
+  constexpr std::array as_spelled{"NA", "None", "\\N"};
+  const bool is_gap = std::ranges::count(in_any_case, lower_case(label)) > 0 ||
+                      std::ranges::count(as_spelled, label) > 0;
+  if (!is_gap || std::ranges::count(real_, label) > 0) return;
+  place.fail(
+      fmt::format("the label is missing, unless {} is a class; if it is, list it in {}, or else "
+                  "set data.skip_bad=true to leave such records out",
+                  excerpt(label), key_));
+}
+
+std::string LabelReader::label_in(const Field& field) const {
   const OrderedJson& value = field.structure();
   if (value.is_structured()) field.fail("expected a label, but found " + excerpt(field.json()));
   if (!field.exists()) field.fail("the label is missing");
   std::string label(stripped(field.is_text() ? field.text() : field.json()));
   const std::string plain = lower_case(label);
-  constexpr std::array gaps{"", "nan", "null", "n/a", "#n/a", "<na>"};  // as tables are saved
-  if (std::ranges::count(gaps, plain) > 0) field.fail("the label is missing");
+  check(label, field);
   if (label.size() > longest_label) {
     field.fail(fmt::format("a label may have at most {} bytes", longest_label));
   }
@@ -215,9 +228,6 @@ LabelSet::LabelSet(const LabelSurvey& found, HeadKind head, ModelConfig& config)
                          excerpt(label));
       }
     }
-    if (has_head) {
-      log::warn("the model's head was trained for other labels: {}", list_names(names_));
-    }
     names_.clear();
     numbers_.clear();
     is_from_data_ = true;
@@ -237,7 +247,27 @@ LabelSet::LabelSet(const LabelSurvey& found, HeadKind head, ModelConfig& config)
     throw InputError("{}: the labels read as {}; the task's key `labels` says what they are",
                      config.where("problem_type"), type);
   }
+  if (has_head && !found.labels.empty()) compare_with_head(config.stored(), found);
   write_to(config, head);
+}
+
+// A head whose classes have no names may well be for these, so it stays, as in transformers.
+void LabelSet::compare_with_head(const ModelConfig& stored, const LabelSurvey& found) {
+  const std::vector<std::string> own = names_in(stored);
+  bool are_alike = std::ssize(own) == size(), are_unnamed = are_alike;
+  for (size_t i = 0; i < std::min(own.size(), names_.size()); ++i) {
+    are_alike &= in_lower_case(own[i]) == in_lower_case(names_[i]);
+    are_unnamed &=
+        own[i] == fmt::format("LABEL_{}", i) || (found.are_numbers && own[i] == std::to_string(i));
+  }
+  outdates_head_ = !are_alike && !are_unnamed;
+  if (outdates_head_) {
+    log::warn("the model's head was trained for other labels, so it starts afresh: {}",
+              list_names(own));
+  } else if (!are_alike) {
+    log::info("the classes of the model's head have no names, and are taken for {}",
+              list_names(names_));
+  }
 }
 
 // Class numbers fit any config that has enough, so it must have just as many unless it `is_meant`.

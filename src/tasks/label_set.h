@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,21 @@ inline constexpr int64_t most_classes = 50'000;
 // transformers' problem_type.
 enum class Problem : uint8_t { single_label, multi_label, regression };
 
-// A name, number or flag, as text. One that is missing is an InputError.
-std::string label_in(const Field& field);
+// Refuses a label that is missing, or spelled as programs write a missing one.
+class LabelReader {
+ public:
+  // The deck's `key` lists the spellings that are `real` classes.
+  LabelReader(std::span<const std::string> real, std::string_view key) : real_(real), key_(key) {}
+
+  // A name, number or flag, as text.
+  std::string label_in(const Field& field) const;
+  void check(const std::string& label, const Field& place) const;
+
+ private:
+  std::span<const std::string> real_;
+  std::string_view key_;
+};
+
 // Those of tag_column or, in a shard that the user wrote, the numbers among `labels`.
 std::vector<std::string> tags_of(const Example& example);
 
@@ -55,17 +69,22 @@ class LabelSet {
   Problem problem() const { return problem_; }
   int64_t size() const { return std::ssize(names_); }
   const std::vector<std::string>& names() const { return names_; }
+  bool has(const std::string& label) const { return numbers_.contains(label); }
+  // Whether the model's head was trained for other labels, and so is of no use.
+  bool outdates_head() const { return outdates_head_; }
   // One that training lacks is an InputError with the cause alone.
   int32_t number_of(const std::string& label) const;
 
  private:
   bool take_from(const ModelConfig& config, const LabelSurvey& found, bool is_meant);
+  void compare_with_head(const ModelConfig& stored, const LabelSurvey& found);
   void write_to(ModelConfig& config, HeadKind head) const;
 
   Problem problem_ = Problem::single_label;
   std::vector<std::string> names_;
   std::map<std::string, int32_t> numbers_;  // by each spelling that may occur
   bool is_from_data_ = false;
+  bool outdates_head_ = false;
 };
 
 }  // namespace lockstep

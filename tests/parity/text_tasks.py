@@ -194,12 +194,21 @@ class BertTags(FromText, bert.Bert):
         logits, labels = self.tagged(model, examples)
         return logits[labels != NO_LABEL], labels[labels != NO_LABEL]
 
+    def guessed_tags(self, model, example):
+        """Of every word: a long sentence takes several rows of whole words."""
+        rows, room = [[]], MAX_LENGTH - 2
+        for word in example["tokens"]:
+            length = len(self.tokenizer.tokenize(self.space + word))
+            if length > room:
+                rows, room = [*rows, []], MAX_LENGTH - 2
+            rows[-1].append(word)
+            room -= length
+        rows = [{"tokens": row, "ner_tags": ["O"] * len(row)} for row in rows]
+        return [self.names[tag] for tag in self.scores(model, rows)[0].argmax(-1)]
+
     def metrics(self, model, examples):
-        logits, labels = self.tagged(model, examples)
-        pair = [
-            [[self.names[tag] for tag in row[kept]] for row, kept in zip(rows, labels >= 0)]  # noqa: B905
-            for rows in (labels, logits.argmax(-1))
-        ]
+        right = [example["ner_tags"] for example in examples]
+        pair = right, [self.guessed_tags(model, example) for example in examples]
         names = ("accuracy", "f1", "precision", "recall")
         return {name: getattr(seqeval.metrics, f"{name}_score")(*pair) for name in names}
 

@@ -40,6 +40,12 @@ def config_of(run):
         (["pos", " neg", "pos"], [], ["neg", "pos"], "single"),
         (["1.0", "0.0", "1"], [], ["0", "1"], "single"),
         (["True", "false"], [], ["false", "true"], "single"),
+        (
+            ["none", "None"],
+            ["classification.labels=names", "classification.real_labels=None"],
+            ["None", "none"],
+            "single",
+        ),
         ([2, 0], [], ["0", "1", "2"], "single"),
         ([1, -1], ["classification.labels=names"], ["-1", "1"], "single"),
         ([1, 0], ["model.config.id2label={0: cold, 1: hot}"], ["cold", "hot"], "single"),
@@ -54,6 +60,59 @@ def test_labels_of_a_table(train, labels, words, names, problem):
     config = config_of(train("classification", "a.csv", table(*labels), *words))
     assert config["label2id"] == {name: i for i, name in enumerate(names)}
     assert config["problem_type"].startswith(problem)
+
+
+def test_columns_beside_the_texts(train):
+    def digest(heading, cells, *words):
+        rows = f"{heading},label\n{cells},a\n{cells.upper()},b\n"
+        return train("classification", "a.csv", rows, *words).digest
+
+    metadata = (
+        "id,created_at,label_text,lang,text",
+        "x1,Mon Apr 06 PDT 2009 at noon,it is very good,en,why",
+    )
+    alone = digest("question,answer", "why,so", "data.columns.text=question")
+    both = digest("question,answer", "why,so", "data.columns.text_pair=answer")
+    assert digest(*metadata) == alone != both == digest("text,text_pair", "why,so")
+
+
+def test_one_output_is_no_class(train):
+    words = ["a.csv", table(3, 1), "model.config.num_labels=1"]
+    assert "classification.labels=scores" in train("classification", *words, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("task", "config", "field", "wanted", "files"),
+    [
+        (
+            "seq2seq",
+            "{d_model: 8, d_ff: 8, num_layers: 1, num_heads: 1}",
+            "source",
+            "Tea?",
+            [
+                "a.csv:text,article,highlights\nx,Tea?,No",
+                "b.tsv:Tea?\tNo",
+                "c.csv:id,article\n1,Tea?",
+            ],
+        ),
+        (
+            "dialogue",
+            "{n_embd: 8, n_head: 1, n_layer: 1}",
+            "history",
+            ["Hi", "Tea?"],
+            ["a.csv:question,answer\nHi EOS Tea?,No", "b.txt:0.0 Hi EOS 1.0 Tea?\t1.0 No"],
+        ),
+    ],
+    ids=["seq2seq", "dialogue"],
+)
+def test_predict_reads_the_tables_that_train_does(
+    lockstep, train, task, config, field, wanted, files
+):
+    run = train(task, *files[0].split(":"), f"model.config={config}")
+    for name, content in (file.split(":") for file in files):
+        (lockstep.folder / name).write_text(content)
+        done = lockstep("predict", run.output, "predict.max_tokens=1", "--input", name)
+        assert json.loads(done.stdout)[field] == wanted, name
 
 
 def test_prepared_shards_keep_the_names(lockstep, train):
@@ -102,6 +161,20 @@ PAIR = {"prompt": "a", "chosen": "b", "rejected": "c"}
     [
         ("classification", "a.csv", table("a", "", "b"), "line 3: label: the label is missing"),
         ("classification", "a.csv", table(0, 1, "NaN"), "line 4: label: the label is missing"),
+        ("classification", "a.csv", table("a", "NA"), "list it in classification.real_labels"),
+        ("tagging", "a.conll", CONLL + "left\tNone\n", "list it in tagging.real_labels"),
+        (
+            "classification",
+            "a.csv",
+            "question,answer,label\nWhy?,So,a\n",
+            "line 2: answer: it may be the pair",
+        ),
+        (
+            "classification",
+            "a.csv",
+            "text,gist,label\nx,It is all wet,a\n",
+            "line 2: gist: it may be the pair",
+        ),
         ("classification", "a.csv", table(0, -1, 1), "line 3: the label '-1' is no class number"),
         (
             "classification",

@@ -9,10 +9,38 @@
 #include "data/records/discards.h"
 #include "data/records/field_names.h"
 #include "data/records/recognition.h"
+#include "files/json.h"
 #include "files/quantities.h"
 #include "files/utf8.h"
 
 namespace lockstep {
+namespace {
+
+// A table without its answers still has its prompts under one of their usual headings.
+Format prompt_records(const std::vector<Format>& trained) {
+  Format records{.name = "jsonl", .sample = R"({"prompt": "..."})", .fields = {"prompt", "text"}};
+  std::vector<std::string> marks = records.fields, headings;
+  bool reads_all = false;
+  for (const Format& format : trained) {
+    std::ranges::copy(format.fields, std::back_inserter(records.fields));
+    reads_all |= format.framing == Framing::json && format.fields.empty();
+    if (!format.fields.empty()) marks.push_back(format.fields[0]);
+    if (!format.headings.empty()) headings = format.headings[0];
+    if (format.check_unread) records.check_unread = format.check_unread;
+  }
+  std::ranges::copy(headings, std::back_inserter(records.fields));
+  if (reads_all) records.fields.clear();
+  if (headings.empty()) return records;
+  records.as_prompt = [marks, headings](const Record& record) {
+    const auto exists = [&](const std::string& name) { return record[name].exists(); };
+    const auto heading = std::ranges::find_if(headings, exists);
+    if (heading == headings.end() || std::ranges::any_of(marks, exists)) return record;
+    return Record::of_object(record.where(), {{headings[0], record[*heading].text()}});
+  };
+  return records;
+}
+
+}  // namespace
 
 std::string list_of(const std::vector<Format>& formats) {
   std::string list;
@@ -40,20 +68,17 @@ void check_choices(const Formats& formats) {
                    list_of(formats.offered));
 }
 
-Formats prompt_formats(const std::vector<Format>& trained,
-                       const std::map<std::string, std::string>& columns) {
-  Format records{.name = "jsonl", .sample = R"({"prompt": "..."})", .fields = {"prompt", "text"}};
-  for (const Format& format : trained) {
-    records.fields.insert(records.fields.end(), format.fields.begin(), format.fields.end());
-    if (format.framing != Framing::json || !format.fields.empty()) continue;
-    records.fields.clear();
-    break;
-  }
-  Formats formats{.offered = {records}, .columns = columns, .needs_columns = false};
-  for (const Format& format : trained) {
-    if (!format.recognises_prompt) continue;
-    formats.offered.emplace_back(format).recognises = format.recognises_prompt;
-  }
+Formats prompt_formats(const Formats& trained) {
+  Formats formats{.columns = trained.columns, .needs_columns = false, .trusted = trained.forced};
+  const auto offer_own = [&](bool are_json) {
+    for (const Format& format : trained.offered) {
+      if (!format.recognises_prompt || (format.framing == Framing::json) != are_json) continue;
+      formats.offered.emplace_back(format).recognises = format.recognises_prompt;
+    }
+  };
+  offer_own(true);  // first, since the next takes any object
+  formats.offered.push_back(prompt_records(trained.offered));
+  offer_own(false);
   formats.offered.push_back({"lines", "a prompt on each line", Framing::line});
   return formats;
 }

@@ -52,9 +52,14 @@ struct Format {
   // thousand of its first records.
   std::function<bool(const std::vector<Record>&)> suits;
 
-  // For paragraphs whose lines have columns, so that they pass for TSV, and which `predict` takes
-  // too: whether a record is surely one, and no prompt.
+  // May refuse a file by its first records, which here have all their columns.
+  std::function<void(const std::vector<Record>&)> check_unread;
+
+  // For a format that `predict` takes in its own way: whether a record is surely one, and no bare
+  // prompt. Paragraphs that have it may pass for TSV.
   std::function<bool(const Record&)> recognises_prompt;
+  // What Task::read_prompt gets of such a record, if not the record itself.
+  std::function<Record(const Record&)> as_prompt;
 
   // Framing::row: each column's usual headings, in lower case, first its field. If the first row
   // names every column, it is a header, and the records hold those columns only, in this order.
@@ -77,6 +82,7 @@ struct Formats {
   std::map<std::string, std::string> columns;  // data.columns
   bool first_edition = false;                  // see Deck::keeps_first_edition
   bool needs_columns = true;                   // false: a file may lack those of `columns`
+  std::string trusted;                         // like `forced`, but a file may have another format
 };
 
 // With their samples, for messages.
@@ -84,9 +90,8 @@ std::string list_of(const std::vector<Format>& formats);
 // Refuses a data.format or data.columns that no file could fit.
 void check_choices(const Formats& formats);
 
-// What `predict --input` takes: lines, or records with `prompt`, `text` or the fields of `trained`.
-Formats prompt_formats(const std::vector<Format>& trained,
-                       const std::map<std::string, std::string>& columns);
+// What `predict --input` takes: lines, records with `prompt` or `text`, and what training takes.
+Formats prompt_formats(const Formats& trained);
 
 // Streams one file on this rank, as for `predict --input`. Framing::text counts as Framing::line.
 void for_each_record(const std::string& file, const Formats& formats,

@@ -126,7 +126,9 @@ class Recogniser {
     }
     const std::optional<Reading> found = best_fit(ways, only_rows);
     if (found && found->splitting == Splitting::rows && !formats_.first_edition) {
-      check_bare_rows(head.rows(found->table.dialect), file_.name, format_of(*found), is_forced());
+      const Format& format = format_of(*found);
+      check_bare_rows(head.rows(found->table.dialect), file_.name, format,
+                      is_forced() || format.name == formats_.trusted);
     }
     if (found && may_be_table && !is_forced() && !this->ways({}, Framing::text).empty()) {
       refuse_table_as_prose(head, file_.name, format_of(*found));
@@ -156,8 +158,9 @@ class Recogniser {
   }
 
   // The first records that are sound, and the number of all that were read.
-  std::pair<std::vector<Record>, int64_t> sample(const Reading& reading, int64_t most) const {
-    const auto reader = RecordReader::open(file_, reading, formats_);
+  std::pair<std::vector<Record>, int64_t> sample(const Reading& reading, int64_t most,
+                                                 const Formats& formats) const {
+    const auto reader = RecordReader::open(file_, reading, formats);
     std::vector<Record> records;
     int64_t seen = 0;
     visit_records(*reader, [&](const std::optional<Record>& record) {
@@ -169,7 +172,7 @@ class Recogniser {
 
   bool suits(const Reading& way) const {
     const Format& format = format_of(way);
-    return !format.suits || format.suits(sample(way, records_to_suit).first);
+    return !format.suits || format.suits(sample(way, records_to_suit, formats_).first);
   }
 
   // The first format that recognises half of the first records. Failing that, one whose own errors
@@ -183,7 +186,7 @@ class Recogniser {
       if (is_forced()) return way;
       if (way.splitting == Splitting::paragraphs && lacks_paragraphs(file_)) continue;
       if (way.splitting == Splitting::text || !format.recognises) return way;
-      const auto [records, seen] = sample(way, records_to_recognise);
+      const auto [records, seen] = sample(way, records_to_recognise, formats_);
       const int64_t recognised = std::ranges::count_if(records, [&](const Record& record) {
         try {
           return format.recognises(record);
@@ -203,8 +206,24 @@ class Recogniser {
 
   bool wants_columns() const { return formats_.needs_columns && !formats_.columns.empty(); }
 
+  void check_unread(const Reading& reading) const {
+    const Format& format = format_of(reading);
+    if (!format.check_unread) return;
+    const Formats all{.offered = {Format{}},
+                      .columns = formats_.columns,
+                      .needs_columns = formats_.needs_columns};
+    std::vector<Record> records;
+    try {
+      records = sample(reading, records_to_suit, all).first;
+    } catch (const InputError&) {
+      return;  // a fault in a column that is read is reported when its turn comes
+    }
+    format.check_unread(records);
+  }
+
   // Each column of data.columns must be in some record. In JSON, any record may be the first.
   Reading checked(const Reading& reading) const {
+    check_unread(reading);
     if (!wants_columns()) return reading;
     const bool is_table =
         reading.splitting == Splitting::named_rows || reading.splitting == Splitting::columnar;

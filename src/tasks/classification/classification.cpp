@@ -53,12 +53,12 @@ class Classification final : public LabelTask {
       : Classification(setup, setup.model_as<Backbone>("an encoder or a left-to-right model")) {}
 
   std::vector<Format> formats() const override {
-    Format format = labelled_text_format();
+    Format format = labelled_text_format(deck());
     room_for(1);
     format.convert = [this](const Record& record, Yield& yield) {
       int64_t lost = 0;
       Example example = encode(texts_in(record), lost);
-      example.texts[tag_column.name] = labels_in(record);
+      example.texts[tag_column.name] = labels_in(record, deck());
       wanted_scores(example);
       if (example.tokens.empty()) return yield.drop("its text has no tokens");
       yield.add(std::move(example), lost > 0);

@@ -44,6 +44,16 @@ void refuse_further_columns(const Record& line) {
   }
 }
 
+bool is_pair(const Record& record) {
+  return record["context"].exists() && record["reply"].exists();
+}
+
+bool is_context_and_reply(const Record& row) {
+  const std::vector<std::string> cells = row.texts();
+  return cells.size() > 1 && !is_blank(cells[0]) &&
+         cells[1].find(end_of_utterance) == std::string::npos;
+}
+
 class DialogueReader {
  public:
   DialogueReader(AddDialogue add, bool first_edition)
@@ -123,18 +133,25 @@ std::vector<Format> dialogue_formats(const AddDialogue& convert, bool first_edit
       .sample = "a context, a tab and a reply",
       .framing = Framing::row,
       .recognises = [](const Record& row) { return row.items().size() > 1; },
+      .recognises_prompt = is_context_and_reply,
       .headings = {{"context", "source", "src", "prompt", "input", "question"},
                    {"reply", "response", "target", "tgt", "completion", "output", "answer"}}};
   const Format pairs{.name = "pairs",
                      .sample = R"({"context": "Tea?", "reply": "Yes."})",
-                     .recognises = [](const Record& record) {
-                       return record["context"].exists() && record["reply"].exists();
+                     .recognises = is_pair,
+                     .recognises_prompt = [](const Record& record) {
+                       return is_pair(record) && !record["dialogue"].exists();
                      }};
   const auto offer = [&](Format format, Weights weights) {
     format.convert = [=](const Record& record, Yield& yield) {
       reader.read_replies(record, weights, yield);
     };
     format.fields = {"context", "reply"};
+    format.as_prompt = [=](const Record& record) {
+      std::vector<std::string> turns;
+      for (const Turn& turn : context_in(record, weights)) turns.push_back(turn.text);
+      return Record::of_list(record.where(), "turn", turns);
+    };
     if (weights == Weights::all) format.suits = has_weights;
     formats.push_back(std::move(format));
   };

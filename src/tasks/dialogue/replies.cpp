@@ -89,11 +89,17 @@ bool has_weights(const std::vector<Record>& records) {
   return (weighted > 0 && unweighted == 0) || 2 * marked_records > records.size();
 }
 
-std::vector<Dialogue> dialogues_in(const Record& record, Weights weights) {
+Dialogue context_in(const Record& record, Weights weights) {
   const std::vector<Field> cells = context_and_replies(record);
   if (cells.empty()) record.fail("the context is empty");
   Dialogue context = weighted_turns(cells[0], weights);
   if (context.empty()) cells[0].fail("the context is empty");
+  return context;
+}
+
+std::vector<Dialogue> dialogues_in(const Record& record, Weights weights) {
+  const std::vector<Field> cells = context_and_replies(record);
+  Dialogue context = context_in(record, weights);
   std::vector<Dialogue> dialogues;
   for (const Field& cell : std::span(cells).subspan(1)) {
     const Dialogue reply = weighted_turns(cell, weights);

@@ -27,6 +27,7 @@ enum class Weights {
 // Whether a file with these first records is meant to have weights.
 bool has_weights(const std::vector<Record>& records);
 
+Dialogue context_in(const Record& record, Weights weights);
 // One for each reply. The context's own turns are taught with the first only.
 std::vector<Dialogue> dialogues_in(const Record& record, Weights weights);
 

@@ -37,6 +37,13 @@ std::string source_in(const Field& field) {
   return is_listed ? fmt::to_string(fmt::join(field.texts(), " ")) : field.text();
 }
 
+std::vector<Field> cells_in_row(const Record& row, size_t least) {
+  std::vector<Field> cells = row.items();
+  if (cells.size() < least || cells.size() > 2)
+    row.fail("expected two columns: a source and a target");
+  return cells;
+}
+
 void add_bleu(const Bleu& bleu, Tally& tally) {
   for (int n = 0; n < Bleu::orders; ++n) {
     tally[fmt::format("{}-grams", n + 1)].add(bleu.matched.at(n), bleu.written.at(n));
@@ -77,11 +84,18 @@ class Seq2seq final : public AnsweringTask {
          .recognises = [](const Record& record) { return record.items().size() == 2; },
          .convert =
              [this](const Record& record, Yield& yield) {
-               const std::vector<Field> cells = record.items();
-               if (cells.size() != 2) record.fail("expected two columns: a source and a target");
+               const std::vector<Field> cells = cells_in_row(record, 2);
                convert(cells[0], cells[1], yield);
              },
          .fields = {"source", "target"},
+         .recognises_prompt =
+             [](const Record& row) {
+               return row.items().size() == 2 && !is_blank(row.items()[0].text());
+             },
+         .as_prompt =
+             [](const Record& row) {
+               return Record::of_text(row.where(), cells_in_row(row, 1)[0].text());
+             },
          .headings = {{"source", "src", "input", "document", "article", "text"},
                       {"target", "tgt", "output", "summary", "highlights"}}}};
   }

@@ -46,7 +46,9 @@ bool all_lines(const Record& record, const Holds& holds) {
   });
 }
 
-TaggedWords read_columns(const Record& record, const TaggingOptions& options) {
+// Without a reader, any tag will do.
+TaggedWords read_columns(const Record& record, const TaggingOptions& options,
+                         const LabelReader* reader = nullptr) {
   TaggedWords sentence;
   size_t width = 0;
   bool is_numbered = !options.word_column;
@@ -63,6 +65,7 @@ TaggedWords read_columns(const Record& record, const TaggingOptions& options) {
                             excerpt(line.text()), cells.size(), width));
     }
     width = cells.size();
+    if (reader != nullptr) reader->check(cells[tag - 1], line);
     sentence.words.push_back(cells[word - 1]);
     sentence.tags.push_back(cells[tag - 1]);
     is_numbered &= cells[0] == std::to_string(sentence.words.size());
@@ -75,7 +78,8 @@ TaggedWords read_columns(const Record& record, const TaggingOptions& options) {
 }
 
 // A list, which a table may hold as text.
-std::vector<std::string> each_in(const Field& field, std::string (*read)(const Field&)) {
+template <class Read>
+std::vector<std::string> each_in(const Field& field, const Read& read) {
   const std::optional<Record> spelled = spelled_list(field);
   std::vector<std::string> texts;
   for (const Field& item : (spelled ? *spelled : field).items()) texts.push_back(read(item));
@@ -146,17 +150,26 @@ std::vector<Format> tagged_formats() {
 }
 
 TaggedWords tagged_words_in(const Record& record, const TaggingOptions& options) {
-  if (record.is_list()) return read_columns(record, options);
+  const LabelReader reader(options.real_labels, "tagging.real_labels");
+  if (record.is_list()) return read_columns(record, options, &reader);
   const char* name = "tags";
   for (const char* other : {"ner_tags", "labels"}) {
     if (!record[name].exists() && record[other].exists()) name = other;
   }
-  TaggedWords sentence{listed_words(record), each_in(record[name], label_in)};
+  TaggedWords sentence{.words = listed_words(record)};
+  sentence.tags = each_in(record[name], [&](const Field& tag) { return reader.label_in(tag); });
   if (sentence.words.size() != sentence.tags.size()) {
     record.fail(
         fmt::format("it has {} words, but {} tags", sentence.words.size(), sentence.tags.size()));
   }
   return sentence;
+}
+
+bool has_only_tags_of(const LabelSet& labels, const Record& lines, const TaggingOptions& options) {
+  return all_lines(lines, [&](const std::string& /*line*/, const Cells& cells) {
+    const size_t tag = options.tag_column.value_or(cells.size());
+    return cells.size() > 1 && tag <= cells.size() && labels.has(cells[tag - 1]);
+  });
 }
 
 std::vector<std::string> words_of_prompt(const Record& record, const TaggingOptions& options) {

@@ -14,6 +14,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// For the metrics: all of a sentence that its row does not hold whole.
+constexpr Column sentence_words{.name = "tagged_word", .inspected = false};
+constexpr Column sentence_tags{.name = "word_tag", .inspected = false};
+
 void add_entities(const Words& right_tags, const Words& guessed_tags, Tally& tally) {
   const std::vector<Entity> right = entities_in(right_tags), guessed = entities_in(guessed_tags);
   for (const Entity& one : right) {
@@ -34,6 +38,10 @@ class Tagging final : public EncoderTask {
       format.convert = [this, room = room_for(1)](const Record& record, Yield& yield) {
         convert(tagged_words_in(record, options_), room, yield);
       };
+      if (!format.recognises_prompt) continue;
+      format.recognises_prompt = [this, usual = format.recognises_prompt](const Record& lines) {
+        return usual(lines) || has_only_tags_of(labels_, lines, options_);
+      };
     }
     return formats;
   }
@@ -44,7 +52,12 @@ class Tagging final : public EncoderTask {
     if (std::ssize(tags) != count_labels(example)) {
       throw InputError("it has {} words, but {} tags", count_labels(example), tags.size());
     }
+    const Words &words = example.texts.of(sentence_words), &all = example.texts.of(sentence_tags);
+    if (words.size() != all.size()) {
+      throw InputError("it has {} tagged_words, but {} word_tags", words.size(), all.size());
+    }
     for (const std::string& tag : tags) labels_.number_of(tag);
+    for (const std::string& tag : all) labels_.number_of(tag);
     return std::ssize(tags);
   }
 
@@ -71,25 +84,27 @@ class Tagging final : public EncoderTask {
     return {"accuracy", "f1", "precision", "recall"};
   }
 
+  bool generates_to_score() const override { return true; }
+
+  // A sentence whose row lacks some words runs again, as in `predict`.
   void score(const Evaluated& done, Runner& runner, Tally& tally) const override {
     const std::vector<float> all = runner.scores("logits", labels_.size());
-    auto logits = all.begin();
+    std::span<const float> rest = all;
+    std::vector<Prompt> again;
+    std::vector<const Words*> their_tags;
     for (const Drawn& drawn : done.examples) {
-      Words right, guessed;
-      for (const std::string& tag : tags_of(drawn.example)) {
-        const int32_t own = labels_.number_of(tag);
-        const int32_t best = Guess({logits, logits + labels_.size()}).best;
-        logits += labels_.size();
-        tally["accuracy"].add(own == best ? 1 : 0);
-        add_confusion(tally, own, best);
-        right.push_back(labels_.names()[own]);
-        guessed.push_back(labels_.names()[best]);
-        if (has_entities_) continue;
-        add_match(tally, right.back(), true, own == best);
-        add_match(tally, guessed.back(), false, own != best);
+      const Example& example = drawn.example;
+      const Words& words = example.texts.of(sentence_words);
+      if (words.empty()) {
+        score_sentence(tags_of(example), rest, tally);
+      } else {
+        again.push_back({Record::of_text("", ""), rows_of(words)});
+        their_tags.push_back(&example.texts.of(sentence_tags));
       }
-      if (has_entities_) add_entities(right, guessed, tally);
+      rest = rest.subspan(count_labels(example) * labels_.size());
     }
+    const auto logits = score_rows(again, labels_.size(), runner);
+    for (size_t i = 0; i < again.size(); ++i) score_sentence(*their_tags[i], logits[i], tally);
   }
 
   Scores conclude(const Tally& tally) const override {
@@ -110,25 +125,8 @@ class Tagging final : public EncoderTask {
     return scores;
   }
 
-  // A long sentence takes several rows, so that every word gets a tag.
   Example read_prompt(const Record& record) const override {
-    const int64_t room = room_for(1);
-    Example prompt, text;
-    const auto end_row = [&] {
-      const Example row = wrapped({&text, 1});
-      std::ranges::copy(row.tokens, std::back_inserter(prompt.tokens));
-      std::ranges::copy(row.labels, std::back_inserter(prompt.labels));
-      prompt.row_lengths.push_back(static_cast<int32_t>(row.tokens.size()));
-      text = {};
-    };
-    for (const std::string& word : words_of_prompt(record, options_)) {
-      std::vector<int32_t> ids = encode(word);
-      if (ids.empty()) ids = {tokenizer().unknown_token().value_or(closing())};
-      ids.resize(std::min(std::ssize(ids), room));
-      if (std::ssize(text.tokens) + std::ssize(ids) > room) end_row();
-      add_word(ids, text);
-    }
-    if (!text.tokens.empty()) end_row();
+    Example prompt = rows_of(words_of_prompt(record, options_));
     check_prompt(record, prompt.tokens, std::ssize(prompt.tokens));
     return prompt;
   }
@@ -151,6 +149,45 @@ class Tagging final : public EncoderTask {
       if (label != no_label) label = labels_.number_of(*tag++);
     }
     return example;
+  }
+
+  // A long sentence takes several rows, so that every word gets a tag.
+  Example rows_of(const Words& words) const {
+    const int64_t room = room_for(1);
+    Example prompt, text;
+    const auto end_row = [&] {
+      const Example row = wrapped({&text, 1});
+      std::ranges::copy(row.tokens, std::back_inserter(prompt.tokens));
+      std::ranges::copy(row.labels, std::back_inserter(prompt.labels));
+      prompt.row_lengths.push_back(static_cast<int32_t>(row.tokens.size()));
+      text = {};
+    };
+    for (const std::string& word : words) {
+      std::vector<int32_t> ids = encode(word);
+      if (ids.empty()) ids = {tokenizer().unknown_token().value_or(closing())};
+      ids.resize(std::min(std::ssize(ids), room));
+      if (std::ssize(text.tokens) + std::ssize(ids) > room) end_row();
+      add_word(ids, text);
+    }
+    if (!text.tokens.empty()) end_row();
+    return prompt;
+  }
+
+  void score_sentence(const Words& tags, std::span<const float> logits, Tally& tally) const {
+    Words right, guessed;
+    for (const std::string& tag : tags) {
+      const int32_t own = labels_.number_of(tag);
+      const int32_t best = Guess(logits.first(labels_.size())).best;
+      logits = logits.subspan(labels_.size());
+      tally["accuracy"].add(own == best ? 1 : 0);
+      add_confusion(tally, own, best);
+      right.push_back(labels_.names()[own]);
+      guessed.push_back(labels_.names()[best]);
+      if (has_entities_) continue;
+      add_match(tally, right.back(), true, own == best);
+      add_match(tally, guessed.back(), false, own != best);
+    }
+    if (has_entities_) add_entities(right, guessed, tally);
   }
 
   static void add_word(const std::vector<int32_t>& ids, Example& text) {
@@ -188,6 +225,10 @@ class Tagging final : public EncoderTask {
     }
     if (tags.empty()) return yield.drop("none of its words has a token");
     Example example = wrapped({&text, 1});
+    if (is_cut || tags.size() < sentence.tags.size()) {
+      example.texts[sentence_words.name] = sentence.words;
+      example.texts[sentence_tags.name] = sentence.tags;
+    }
     example.texts[tag_column.name] = std::move(tags);
     yield.add(std::move(example), is_cut);
   }
@@ -227,7 +268,7 @@ TaskKind tagging_task() {
       .usual_model = "bert",
       .head = HeadKind::token_labels,
       .survey_labels = survey_tags,
-      .columns = {tag_column},
+      .columns = {tag_column, sentence_words, sentence_tags},
       .unused_keys = {"predict.sample", "predict.temperature", "predict.top_k", "predict.top_p"},
       .purpose = "An encoder learns to tag each word, as with named entities",
       .sample = R"(CoNLL columns, or JSON lines of {"tokens": ["Oslo"], "tags": ["B-LOC"]})",
