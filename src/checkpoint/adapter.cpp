@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "checkpoint/low_rank.h"
 #include "core/progress.h"
 #include "core/strings.h"
 #include "files/utf8.h"
+#include "formats/safetensors.h"
 
 namespace lockstep {
 namespace {
@@ -37,10 +39,15 @@ std::optional<fs::path> Adapter::weights_in(const fs::path& folder) {
   return {};
 }
 
-Adapter::Adapter(const fs::path& folder) : config_(folder), file_(required_weights_in(folder)) {
+Adapter::Adapter(const fs::path& folder, bool has_multimodal_base)
+    : config_(folder), file_(required_weights_in(folder)) {
   if (file_.entries().empty()) throw InputError("{}: it holds no tensor", file_.path().string());
   sort_tensors();
   pair_factors();
+  if (has_multimodal_base) name_as_multimodal();
+  if (file_.path().extension() != ".safetensors") return;
+  const std::string names = safetensors_note(*file_.entries().begin()->second.file, rounded_note);
+  for (std::string& name : trimmed_parts(names, " ", " ")) rounded_.insert(std::move(name));
 }
 
 void Adapter::sort_tensors() {
@@ -95,6 +102,34 @@ void Adapter::pair_factors() {
   }
   const std::vector<double> scales = config_.scales(modules, ranks);
   for (size_t i = 0; i < modules.size(); ++i) changes_.at(modules[i] + ".weight").scale = scales[i];
+}
+
+// It may have been trained on the language model alone, or under transformers 4's names.
+// Lockstep's own may have each tensor under two.
+void Adapter::name_as_multimodal() {
+  const auto own_name = [](const std::string& name) {
+    if (name.starts_with("language_model.lm_head.")) return name.substr(name.find('.') + 1);
+    if (name.starts_with(language_model_prefix) || is_carried(name)) return name;
+    for (const std::string_view prefix : {"language_model.model.", "model."}) {
+      if (name.starts_with(prefix))
+        return std::string(language_model_prefix) + name.substr(prefix.size());
+    }
+    return name;
+  };
+  const auto are_equal = [&](const Change& one, const Change& other) {
+    constexpr std::array parts{&Change::whole, &Change::a, &Change::b, &Change::magnitude,
+                               &Change::rows};
+    return std::ranges::all_of(parts, [&](std::string Change::*part) {
+      const bool has_both = !(one.*part).empty() && !(other.*part).empty();
+      return has_both ? file_.are_equal(one.*part, other.*part) : one.*part == other.*part;
+    });
+  };
+  for (const auto& [name, change] : std::exchange(changes_, {})) {
+    const auto [other, is_new] = changes_.try_emplace(own_name(name), change);
+    if (is_new || are_equal(other->second, change)) continue;
+    throw InputError("{}: it changes {} in two ways, under two names", file_.path().string(),
+                     on_one_line(other->first));
+  }
 }
 
 const Adapter::Change* Adapter::find(const std::vector<std::string>& names) const {

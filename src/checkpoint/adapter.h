@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "checkpoint/adapter_config.h"
 #include "formats/weights.h"
@@ -10,6 +11,12 @@ namespace lockstep {
 
 // Gives a tensor's elements from `first` on, in row-major order.
 using Elements = std::function<void(int64_t first, std::span<float> to)>;
+
+// In the metadata of an adapter's tensors: the base model's that its run rounded to NF4, with
+// spaces between. PEFT warns of a key in its config that it does not know.
+inline constexpr const char* rounded_note = "base_rounded_to_nf4";
+// What the parameters of a multimodal model's language model start with.
+inline constexpr std::string_view language_model_prefix = "model.language_model.";
 
 // A PEFT folder of LoRA, as the changes that it makes to its base model's tensors.
 class Adapter {
@@ -28,13 +35,15 @@ class Adapter {
 
   // adapter_model.safetensors or adapter_model.bin, if the folder has one.
   static std::optional<fs::path> weights_in(const fs::path& folder);
-  explicit Adapter(const fs::path& folder);
+  Adapter(const fs::path& folder, bool has_multimodal_base);
 
   const WeightsReader& file() const { return file_; }
   // By the names of the base model's tensors.
   const std::map<std::string, Change>& changes() const { return changes_; }
   // To the first of these names that has one, or null.
   const Change* find(const std::vector<std::string>& names) const;
+  // Whether it was trained on that parameter in NF4.
+  bool rounds(const std::string& parameter) const { return rounded_.contains(parameter); }
   // The number of tokens, if it brings an embedding of its own.
   std::optional<int64_t> vocabulary(const WordTables& tables) const;
   // Whether the modules that share the embedding differ once it is applied. If the model cannot be
@@ -51,6 +60,7 @@ class Adapter {
  private:
   void sort_tensors();
   void pair_factors();
+  void name_as_multimodal();
   const Change* of_module(const std::string& module) const;
   Elements with_magnitudes(const Change& change, Elements direction, int64_t rows, int64_t cols,
                            bool transposed) const;
@@ -58,6 +68,7 @@ class Adapter {
   AdapterConfig config_;
   WeightsReader file_;
   std::map<std::string, Change> changes_;
+  std::set<std::string> rounded_;
 };
 
 }  // namespace lockstep

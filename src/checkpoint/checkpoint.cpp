@@ -7,7 +7,6 @@
 
 #include "core/box.h"
 #include "core/digest.h"
-#include "core/nf4.h"
 #include "core/progress.h"
 #include "core/tensor.h"
 #include "files/fence.h"
@@ -190,11 +189,7 @@ void Checkpoint::read_frozen(const std::string& parameter, int64_t first, std::s
   if (!base_) use_base(lora.base_files);
   const std::string& tensor = lora.frozen.at(parameter).tensor;
   if (!lora.quantized.contains(parameter)) return base_.value().read(tensor, first, to);
-  const int64_t before = first % nf4::block;
-  std::vector<float> blocks(round_up(before + std::ssize(to), nf4::block));
-  base_.value().read(tensor, first - before, blocks);
-  nf4::round(blocks);
-  std::copy_n(blocks.begin() + before, to.size(), to.begin());
+  base_.value().read_rounded(tensor, first, to);
 }
 
 void Checkpoint::read(const std::string& kind, const std::string& parameter, int64_t first,

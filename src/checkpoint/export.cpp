@@ -1,5 +1,7 @@
 #include "checkpoint/export.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -47,6 +49,14 @@ WordTables word_tables_of(const Checkpoint& checkpoint) {
   return make_model(reader)->word_tables();
 }
 
+// transformers loads a multimodal Qwen3.5 whole, or as a language model whose names lack a level.
+// This is the end of a name that both have.
+std::string shared_name(const ModelConfig& config, const std::string& name) {
+  const bool has_two =
+      config.value("model_type") == "qwen3_5_text" && name.starts_with(language_model_prefix);
+  return has_two ? name.substr(language_model_prefix.size()) : name;
+}
+
 // What trained in full goes into PEFT's modules_to_save. PEFT copies each of those modules, which
 // ends its ties, so all that share a parameter come along, each with all of its own.
 NamedEntries modules_in_full(const Checkpoint& checkpoint) {
@@ -75,7 +85,7 @@ NamedEntries modules_in_full(const Checkpoint& checkpoint) {
 }
 
 // As PEFT matches them: by the last word of their names, or in full if other modules may share it.
-std::set<std::string> target_modules(const Manifest& manifest) {
+std::set<std::string> target_modules(const Manifest& manifest, const ModelConfig& config) {
   const bool has_other_parts = manifest.checksums.contains(carried_file);
   const auto last_word = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
   std::vector<std::string> adapted;
@@ -89,8 +99,9 @@ std::set<std::string> target_modules(const Manifest& manifest) {
   }
   std::set<std::string> targets;
   for (const std::string& module : adapted) {
-    targets.insert(has_other_parts || others.contains(last_word(module)) ? module
-                                                                         : last_word(module));
+    targets.insert(has_other_parts || others.contains(last_word(module))
+                       ? shared_name(config, module)
+                       : last_word(module));
   }
   return targets;
 }
@@ -113,14 +124,15 @@ std::string adapter_config(const Checkpoint& checkpoint, const NamedEntries& in_
   const Json alpha =
       lora.alpha == std::round(lora.alpha) ? Json(std::llround(lora.alpha)) : Json(lora.alpha);
   std::set<std::string> saved;
-  for (const auto& [name, entry] : in_full) saved.insert(name.substr(0, name.rfind('.')));
+  for (const auto& [name, entry] : in_full)
+    saved.insert(shared_name(model, name.substr(0, name.rfind('.'))));
   Json config{{"peft_type", "LORA"},
               {"task_type", task_type(model)},
               {"base_model_name_or_path", lora.base.empty() ? Json() : Json(lora.base)},
               {"r", lora.rank},
               {"lora_alpha", alpha},
               {"lora_dropout", lora.dropout},
-              {"target_modules", target_modules(checkpoint.manifest())},
+              {"target_modules", target_modules(checkpoint.manifest(), model)},
               {"modules_to_save", saved.empty() ? Json() : Json(saved)},
               {"fan_in_fan_out", lora.in_by_out},
               {"bias", "none"},
@@ -155,7 +167,8 @@ NamedEntries parameters_of(const Manifest& manifest, bool factors) {
 
 void write_tensors(Checkpoint& checkpoint, const fs::path& file, const std::string& prefix,
                    const NamedEntries& entries, DType dtype = DType::f32,
-                   const std::optional<CarriedTensors>& carried = {}) {
+                   const std::optional<CarriedTensors>& carried = {},
+                   const std::map<std::string, std::string>& notes = {}) {
   std::vector<SafetensorsWriter::Declaration> tensors;
   tensors.reserve(entries.size());
   for (const auto& [name, entry] : entries) tensors.push_back({prefix + name, entry->shape});
@@ -170,7 +183,7 @@ void write_tensors(Checkpoint& checkpoint, const fs::path& file, const std::stri
   }
   tensors.insert(tensors.begin(), wider.begin(), wider.end());
   tensors.insert(tensors.end(), others.begin(), others.end());
-  SafetensorsWriter writer(file, tensors, dtype);
+  SafetensorsWriter writer(file, tensors, dtype, notes);
   for (const auto& tensor : wider) carried.value().append(tensor, writer);
   for (const auto& [name, entry] : entries) append_merged(checkpoint, *entry, writer);
   for (const auto& tensor : others) carried.value().append(tensor, writer);
@@ -186,7 +199,17 @@ void write_adapter(Checkpoint& checkpoint, const fs::path& to) {
   NamedEntries entries = modules_in_full(checkpoint);
   write_file(to / adapter_config_file, adapter_config(checkpoint, entries));
   std::ranges::copy(parameters_of(checkpoint.manifest(), true), std::back_inserter(entries));
-  write_tensors(checkpoint, to / "adapter_model.safetensors", "base_model.model.", entries);
+  // PEFT does not rename tensors to suit the class, but passes over those that it has no use for.
+  const ModelConfig config = ModelConfig::load(checkpoint.folder());
+  for (const auto& [name, entry] : NamedEntries(entries)) {
+    const std::string end = shared_name(config, name);
+    if (end != name) entries.emplace_back("model." + end, entry);
+  }
+  std::map<std::string, std::string> notes;
+  const std::set<std::string>& rounded = checkpoint.manifest().lora.value().quantized;
+  if (!rounded.empty()) notes[rounded_note] = fmt::to_string(fmt::join(rounded, " "));
+  write_tensors(checkpoint, to / "adapter_model.safetensors", "base_model.model.", entries,
+                DType::f32, {}, notes);
 }
 
 void write_model(Checkpoint& checkpoint, const fs::path& to, DType dtype) {

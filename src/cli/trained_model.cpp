@@ -103,6 +103,9 @@ TrainedModel TrainedModel::choose(World& world, Deck deck, const std::string& ar
   }
   world.together([&] { chosen.step = step_of(deck.model.from); });
   if (is_run && (chosen.step || !deck.is_overridden("model.from"))) forget_base(deck);
+  // What a run has merged was rounded before, and rounding again would lose its adapter.
+  const bool is_merged = chosen.step && !is_file(fs::path(deck.model.from) / adapter_config_file);
+  if (is_merged && (is_run || deck.is_overridden("model.from"))) deck.lora.quantize = "none";
   chosen.deck = std::move(deck);
   return chosen;
 }

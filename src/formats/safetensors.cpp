@@ -97,12 +97,16 @@ void check_coverage(const StoredTensors& entries, const std::string& name, int64
   }
 }
 
+Json parse_header(const std::string& header, const fs::path& path) {
+  return parse_limited_json(header, path.string() + ": header", 1'000'000);
+}
+
 }  // namespace
 
 StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file) {
   const fs::path& path = file->path();
   const std::string header = read_header(*file);
-  const Json json = parse_limited_json(header, path.string() + ": header", 1'000'000);
+  const Json json = parse_header(header, path);
   StoredTensors entries;
   for (auto item = json.begin(); item != json.end(); ++item) {
     if (item.key() == "__metadata__") continue;
@@ -118,11 +122,18 @@ StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file) {
   return entries;
 }
 
+std::string safetensors_note(const InputFile& file, std::string_view key) {
+  const Json header = parse_header(read_header(file), file.path());
+  const Json& note = member(member(header, "__metadata__"), key);
+  return note.is_string() ? note.get<std::string>() : "";
+}
+
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors,
-                                     DType dtype)
+                                     DType dtype, const std::map<std::string, std::string>& notes)
     : path_(path), dtype_(dtype), file_(path) {
   Json json;
   json["__metadata__"]["format"] = "pt";  // transformers insists on it
+  for (const auto& [key, note] : notes) json["__metadata__"][key] = note;
   const char* usual = dtype == DType::f32 ? "F32" : dtype == DType::f16 ? "F16" : "BF16";
   for (const auto& [name, shape, own] : tensors) {
     if (json.contains(name)) throw RunError("{}: tensor '{}' is repeated", path.string(), name);

@@ -10,6 +10,8 @@ namespace lockstep {
 
 // Reads and checks the header. For the values, see WeightsReader.
 StoredTensors read_safetensors(const std::shared_ptr<const InputFile>& file);
+// An entry of the header's __metadata__, or an empty text.
+std::string safetensors_note(const InputFile& file, std::string_view key);
 
 // Writes one file, atomically, as its tensors' values arrive. A finite value that would become
 // infinite in `dtype` is an InputError.
@@ -22,7 +24,7 @@ class SafetensorsWriter {
   };
 
   SafetensorsWriter(const fs::path& path, std::span<const Declaration> tensors,
-                    DType dtype = DType::f32);
+                    DType dtype = DType::f32, const std::map<std::string, std::string>& notes = {});
   // The next values, in the order of declaration and in pieces of any size.
   void append(std::span<const float> values);
   void append_bytes(const void* data, int64_t bytes);

@@ -6,6 +6,7 @@
 #include "core/digest.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/nf4.h"
 #include "core/progress.h"
 #include "core/strings.h"
 #include "files/json.h"
@@ -207,6 +208,18 @@ void WeightsReader::gather(const StoredTensor& tensor, int64_t first, std::span<
     const int64_t row_end = std::min(std::ssize(to), done + width - (first + done) % width);
     for (; done < row_end; ++done, at += tensor.strides.back()) to[done] = values[at];
   }
+}
+
+void WeightsReader::read_rounded(std::string_view name, int64_t first, std::span<float> to) const {
+  if (at(name).count % nf4::block != 0) {
+    throw InputError("{}: tensor {}: its {} values are not whole blocks of {}, which NF4 needs",
+                     path_.string(), excerpt(name), at(name).count, nf4::block);
+  }
+  const int64_t before = first % nf4::block;
+  std::vector<float> blocks(round_up(before + std::ssize(to), nf4::block));
+  read(name, first - before, blocks);
+  nf4::round(blocks);
+  std::copy_n(blocks.begin() + before, to.size(), to.begin());
 }
 
 uint64_t WeightsReader::sample(std::string_view name) const {

@@ -38,6 +38,8 @@ class WeightsReader {
   const StoredTensor& at(std::string_view name) const;
   // Elements [first, first + to.size()) in row-major order, of an fp32, fp16 or bf16 tensor.
   void read(std::string_view name, int64_t first, std::span<float> to) const;
+  // The same as NF4 would hold them. A tensor that is not whole blocks is an InputError.
+  void read_rounded(std::string_view name, int64_t first, std::span<float> to) const;
   // A digest of both ends, which tells two trained models apart without reading them whole.
   uint64_t sample(std::string_view name) const;
   // Of all its values, whatever their type in the file.

@@ -12,6 +12,7 @@ namespace lockstep {
 struct Init {
   float mean = 0;
   float deviation = 0;
+  bool is_sinusoidal = false;  // a table of positions, which then has nothing random
 };
 
 // What a parameter is to its module. A bare one is a module to itself, as XLNet's projections are.

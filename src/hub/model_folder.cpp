@@ -81,6 +81,7 @@ void fetch_model(HubModel& model, ModelParts parts) {
   const bool has_config = model.fetch("config.json", extra_if(model.is_cached(adapter_config)));
   const bool is_adapter = model.fetch(adapter_config, extra_if(has_config));
   if (!has_config && !is_adapter) model.fail_for_lack_of("config.json");
+  if (is_adapter) model.fetch("merged_config.json", extra_if(has_model_weights(model.snapshot())));
   if (is_adapter && fetch_one_of(model, adapter_weights) == nullptr) {
     model.fail_for_lack_of(adapter_weights.front());
   }

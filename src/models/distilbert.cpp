@@ -25,8 +25,8 @@ class DistilBert final : public Encoder {
         attention_dropout_(config.dropout("attention_dropout", 0.1)),
         pooled_dropout_(config.dropout("seq_classif_dropout", 0.2)),
         head_(config.head()),
-        classes_(config.classes()) {
-    config.refuse("sinusoidal_pos_embds");
+        classes_(config.classes()),
+        starts_sinusoidal_(config.flag("sinusoidal_pos_embds", false)) {
     head_ == HeadKind::words ? config.require("tie_word_embeddings", "true")
                              : config.ignore("tie_word_embeddings");
     for (const char* key : {"hidden_act", "qa_dropout", "tie_weights_"}) config.ignore(key);
@@ -56,7 +56,8 @@ class DistilBert final : public Encoder {
     const std::string first = "distilbert.embeddings.";
     const Value table = words(g).table;
     const Value places =
-        nn::embedding_table(g, first + "position_embeddings", positions_, width_, deviation_);
+        g.parameter(first + "position_embeddings", ParameterKind::weight, {positions_, width_},
+                    {.deviation = deviation_, .is_sinusoidal = starts_sinusoidal_});
     Value x =
         ops::embed(g, "the embeddings", {{table, text.tokens, padding_}, {places, text.positions}});
     x = ops::drop(g, first + "dropout", nn::norm(g, first + "LayerNorm", x, epsilon), dropout_);
@@ -117,6 +118,7 @@ class DistilBert final : public Encoder {
   float deviation_, dropout_, attention_dropout_, pooled_dropout_;
   HeadKind head_;
   int64_t classes_;
+  bool starts_sinusoidal_;  // as in transformers, the table trains all the same
   bool has_foreign_classifier_ = false;
 };
 

@@ -40,6 +40,7 @@ Members group_parameters(const Graph& graph, const Nodes& forward, const Stages&
   Rule in_blocks = request.muon_momentum ? Rule::muon : Rule::adamw;
   if (request.lora) in_blocks = Rule::frozen;
 
+  const std::set<std::string> quantized = quantized_parameters(graph, request.lora);
   Members members;
   for (int i = 0; i < std::ssize(graph.parameters()); ++i) {
     const Parameter& parameter = graph.parameters()[i];
@@ -49,7 +50,7 @@ Members group_parameters(const Graph& graph, const Nodes& forward, const Stages&
     const bool stays = rule == in_blocks || rule == Rule::frozen;
     const bool is_divided = parameter.is_expert && request.mesh.experts > 1;
     members[{stays ? parameter.block : no_block, rule, holders.size() > 1,
-             request.lora.quantizes && rule == Rule::frozen && parameter.is_hidden,
+             quantized.contains(parameter.name),
              is_divided ? Peers::expert_replicas : Peers::replicas}]
         .push_back(i);
   }

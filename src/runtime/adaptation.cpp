@@ -31,7 +31,7 @@ std::vector<std::string> default_targets(const ModelSource& source) {
     const bool is_left_out = model.passes_over(name) && !model.is_head(name);
     const bool is_linear =
         change.a.ends_with(Lora::a_suffix) && !model.word_tables().is_table(name);
-    if (is_linear && !is_left_out) targets.push_back(change.module);
+    if (is_linear && !is_left_out) targets.push_back(name.substr(0, name.rfind('.')));
   }
   return targets.empty() ? usual_targets(source.config.text("model_type")) : targets;
 }
@@ -75,6 +75,22 @@ bool trains_in_full(const ModelSource& source, const Parameter& parameter) {
   }
 }
 
+// It opens the files when it is first asked. A plan may have to do without them.
+std::function<bool(const Parameter&)> spared_by_files(const ModelSource& source) {
+  const auto files = std::make_shared<std::optional<std::unique_ptr<StoredWeights>>>();
+  return [&source, files](const Parameter& parameter) {
+    if (!*files) {
+      try {
+        *files = source.weights.empty() ? nullptr : std::make_unique<StoredWeights>(source);
+      } catch (const InputError&) {
+        *files = nullptr;
+      }
+    }
+    const std::unique_ptr<StoredWeights>& stored = files->value();
+    return stored && stored->is_spared(parameter);
+  };
+}
+
 }  // namespace
 
 Lora lora_for(const Deck& deck, const ModelSource& source) {
@@ -90,8 +106,9 @@ Lora lora_for(const Deck& deck, const ModelSource& source) {
           .dropout = deck.lora.dropout,
           .targets = deck.lora.targets.empty() ? default_targets(source) : deck.lora.targets,
           .where = deck.where("lora.targets"),
-          .quantizes = deck.lora.quantize == "nf4",
-          .is_fresh = is_fresh};
+          .quantizes = source.quantizes,
+          .is_fresh = is_fresh,
+          .is_spared = spared_by_files(source)};
 }
 
 std::optional<Manifest::Adaptation> adaptation_of(const ModelSource& source, const Plan& plan) {
@@ -105,7 +122,8 @@ std::optional<Manifest::Adaptation> adaptation_of(const ModelSource& source, con
                                   .rank = lora.rank,
                                   .alpha = lora.alpha,
                                   .dropout = lora.dropout,
-                                  .in_by_out = plan.adapts_in_by_out};
+                                  .in_by_out = plan.adapts_in_by_out,
+                                  .quantized = quantized_parameters(plan.graph, lora)};
   std::optional<WeightsReader> files;
   if (!source.weights.empty()) {
     files.emplace(source.weights);
@@ -113,7 +131,8 @@ std::optional<Manifest::Adaptation> adaptation_of(const ModelSource& source, con
   }
   for (const Parameter& parameter : plan.graph.parameters()) {
     if (parameter.gradient) continue;
-    if (lora.quantizes && parameter.is_hidden) adaptation.quantized.insert(parameter.name);
+    if (source.adapter && source.adapter->rounds(parameter.name))
+      adaptation.quantized.insert(parameter.name);
     Manifest::Origin& origin = adaptation.frozen[parameter.name];
     for (const std::string& name : source.model->names_in_files(parameter.name)) {
       if (files && files->contains(name)) origin = {name, files->digest(name)};

@@ -1,6 +1,7 @@
 #include "runtime/initial_weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "checkpoint/export.h"
@@ -14,8 +15,19 @@
 namespace lockstep {
 namespace {
 
+// Vaswani et al., 2017, with each sine beside its cosine.
+void fill_sinusoids(int64_t width, int64_t first, std::span<float> to) {
+  for (int64_t i = 0; i < std::ssize(to); ++i) {
+    const int64_t position = (first + i) / width, column = (first + i) % width;
+    const double share = static_cast<double>(column - column % 2) / static_cast<double>(width);
+    const double angle = static_cast<double>(position) / std::pow(10000.0, share);
+    to[i] = static_cast<float>(column % 2 == 0 ? std::sin(angle) : std::cos(angle));
+  }
+}
+
 Source random_weights(uint64_t seed, int threads) {
   return [=](const Parameter& parameter, int64_t first, std::span<float> to) {
+    if (parameter.init.is_sinusoidal) return fill_sinusoids(parameter.shape.back(), first, to);
     const uint64_t key = random_key(seed, Purpose::weights, {Digest().add(parameter.name).value()});
     constexpr int64_t piece = 4096;
 #pragma omp parallel for num_threads(threads)
@@ -84,6 +96,7 @@ Source initial_weights(Replica& replica, const ModelSource& model, uint64_t seed
     log::info("{} the adapter in {}, on {}", plan.request.lora ? "going on with" : "merging",
               model.adapter_folder.string(), model.base);
   }
+  if (stored->rounds_any()) log::info("rounding the base model to NF4, as QLoRA trains on it");
   if (model.stored_vocabulary > 0) {
     log::info("the vocabulary grows from {} to {} tokens; the new ones start as the others' mean",
               model.stored_vocabulary, model.model->sizes().vocabulary);

@@ -143,11 +143,12 @@ ModelSource open(const Deck& deck, const ModelFiles& files, const LabelSurvey& f
                      .keeps_first_edition = deck.keeps_first_edition(),
                      .has_other_tokenizer = has_tokenizer && files.tokenizer != files.folder &&
                                             files.tokenizer != files.adapter,
+                     .quantizes = deck.lora.quantize == "nf4",
                      .config = given_config(deck, files)};
   // A plan does not fetch the tensors of an adapter on the hub.
   if (!files.adapter.empty() &&
       (is_folder(deck.model.from) || Adapter::weights_in(files.adapter))) {
-    source.adapter = std::make_shared<Adapter>(files.adapter);
+    source.adapter = std::make_shared<Adapter>(files.adapter, source.config.is_multimodal());
   }
   if (!deck.model.add_tokens.empty() || (has_tokenizer && kind.add_tokens != nullptr)) {
     add_tokens(deck, tokenizer->get(), source);
@@ -157,6 +158,7 @@ ModelSource open(const Deck& deck, const ModelFiles& files, const LabelSurvey& f
   }
   const LabelSet labels =
       has_labels(kind.head) ? LabelSet(found, kind.head, source.config) : LabelSet();
+  source.has_other_labels = labels.outdates_head();
   make_model_of(deck, files, source);
   source.max_length = max_length_for(deck, source.model->sizes());
   source.task =

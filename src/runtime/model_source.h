@@ -51,6 +51,8 @@ struct ModelSource {
   bool adapter_unties = false;             // it gives a tied model a head of its own
   bool keeps_first_edition = false;
   bool has_other_tokenizer = false;  // model.tokenizer takes the place of the folder's
+  bool has_other_labels = false;     // than its head was trained for
+  bool quantizes = false;            // lora.quantize
   bool adds_tokens = false;
   std::vector<int32_t> added_tokens;  // the ids that are new to the tokenizer
   int64_t stored_vocabulary = 0;      // if added tokens made the model's larger than its files'

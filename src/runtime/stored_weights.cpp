@@ -52,6 +52,7 @@ void StoredWeights::match(const Plan& plan) {
       continue;
     }
     Origin& origin = origins_[parameter.name] = find_origin(parameter);
+    origin.is_rounded = origin.file == &base_ && is_rounded(plan, parameter);
     samples_.add(origin.file->sample(origin.tensor));
     match_change(plan, parameter, origin);
     if (trains && parameter.gradient) find_blank_rows(parameter, origin);
@@ -89,9 +90,27 @@ bool StoredWeights::is_in_by_out(const Parameter& parameter) const {
   return source_.model->stores_in_by_out() && parameter.block != no_block;
 }
 
+bool StoredWeights::is_spared(const Parameter& parameter) const {
+  if (!is_quantized_) return false;
+  const std::vector<std::string> present = names_in_base(parameter);
+  return !present.empty() && !base_.at(present.front()).packing;
+}
+
+// With lora.quantize, training rounds as it packs its weights.
+bool StoredWeights::is_rounded(const Plan& plan, const Parameter& parameter) const {
+  if (source_.adapter && source_.adapter->rounds(parameter.name)) return true;
+  return source_.quantizes && plan.request.mode != Mode::training && parameter.is_hidden &&
+         !is_spared(parameter);
+}
+
+bool StoredWeights::rounds_any() const {
+  return std::ranges::any_of(origins_, [](const auto& entry) { return entry.second.is_rounded; });
+}
+
 // A classifier of another shape was another task's.
 bool StoredWeights::lacks_head(const Parameter& parameter) const {
   if (!source_.model->is_head(parameter.name)) return false;
+  if (source_.has_other_labels && scores_classes(parameter.name)) return true;
   const Adapter::Change* change = change_to(parameter);
   const std::vector<std::string> present = names_in_base(parameter);
   const bool is_replaced = change != nullptr && !change->whole.empty();
@@ -238,7 +257,8 @@ void StoredWeights::read(const Parameter& parameter, int64_t first, std::span<fl
 Elements StoredWeights::elements_of(const Parameter& parameter, const Origin& origin) const {
   const StoredTensor& tensor = origin.file->at(origin.tensor);
   Elements stored = [&origin](int64_t first, std::span<float> to) {
-    origin.file->read(origin.tensor, first, to);
+    origin.is_rounded ? origin.file->read_rounded(origin.tensor, first, to)
+                      : origin.file->read(origin.tensor, first, to);
   };
   if (origin.merges != nullptr) {
     stored = source_.adapter->merged(*origin.merges, stored, tensor.shape, is_in_by_out(parameter));

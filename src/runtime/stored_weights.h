@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 
 #include "core/digest.h"
@@ -19,7 +20,11 @@ class StoredWeights {
   void read(const Parameter& parameter, int64_t first, std::span<float> to, const Elements& random);
   std::string sample_digest() const { return samples_.hex(); }
 
+  bool rounds_any() const;
+
   bool lacks_head(const Parameter& parameter) const;
+  // Whether the base model is quantised, but not this parameter of it.
+  bool is_spared(const Parameter& parameter) const;
   // What the adapter does to it, or null.
   const Adapter::Change* change_to(const Parameter& parameter) const;
   // One of `tokens` whose row in the base model's table is blank, or next to another token's.
@@ -31,11 +36,13 @@ class StoredWeights {
     const WeightsReader* file = nullptr;
     std::string tensor;
     const Adapter::Change* merges = nullptr;
+    bool is_rounded = false;       // to NF4, before anything is merged
     std::set<int64_t> blank_rows;  // start as the mean, like those beyond the tensor's end
   };
 
   std::vector<std::string> names_in_base(const Parameter& parameter) const;
   bool is_in_by_out(const Parameter& parameter) const;
+  bool is_rounded(const Plan& plan, const Parameter& parameter) const;
   Origin find_origin(const Parameter& parameter);
   void match_change(const Plan& plan, const Parameter& parameter, Origin& origin);
   void find_blank_rows(const Parameter& table, Origin& origin) const;
@@ -45,6 +52,8 @@ class StoredWeights {
 
   const ModelSource& source_;
   WeightsReader base_;
+  bool is_quantized_ = std::ranges::any_of(
+      base_.entries(), [](const auto& entry) { return entry.second.packing != nullptr; });
   std::map<std::string, Origin> origins_;                    // by parameter
   std::map<std::string, const Adapter::Change*> continued_;  // by module, for LoRA to go on with
   double lora_scale_ = 1;

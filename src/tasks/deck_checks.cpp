@@ -24,7 +24,7 @@ KeyNames changed_keys(const Deck& deck) {
   return changed;
 }
 
-void refuse_contradictions(const Deck& deck, const KeyNames& changed) {
+void refuse_contradictions(const Deck& deck, DeckUse use, const KeyNames& changed) {
   if (deck.loss_scale.dynamic && deck.loss_scale.initial < deck.loss_scale.min) {
     throw InputError("{}: {} is below loss_scale.min, {}", deck.where("loss_scale.initial"),
                      deck.loss_scale.initial, deck.loss_scale.min);
@@ -40,6 +40,8 @@ void refuse_contradictions(const Deck& deck, const KeyNames& changed) {
       throw InputError("{}: it is for task {}, but the task is {}", deck.where(key), section,
                        deck.task);
     }
+    if (key == "lora.quantize" && (use == DeckUse::evaluating || use == DeckUse::predicting))
+      continue;
     if (section == "lora" && !deck.lora.rank &&
         (is_changed || !deck.origins.contains("lora.rank"))) {
       throw InputError("{}: it needs lora.rank", deck.where(key));
@@ -196,7 +198,7 @@ void check_deck(Deck& deck, DeckUse use) {
       deck.keeps_first_edition() && use != DeckUse::evaluating && use != DeckUse::predicting;
   if (is_first_edition_run) keep_last_of_repeats(deck);
   const KeyNames changed = changed_keys(deck);
-  refuse_contradictions(deck, changed);
+  refuse_contradictions(deck, use, changed);
   if (!is_first_edition_run) refuse_idle_keys(deck, use, changed);
   if (use == DeckUse::training || (use == DeckUse::planning && !deck.data.train.empty())) {
     check_training_data(deck, changed);

@@ -139,6 +139,7 @@ def test_without_safetensors_it_fetches_pytorch_files(lockstep, hub, sharded):
 
 def test_an_adapter_is_fetched_as_such(lockstep, hub, cache):
     files = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"weights"}
+    files["merged_config.json"] = b"{}"
     hub.push(files)
     lockstep("plan", *tiny_deck(), f"model.from={NAME}", expect=2)  # it names no base
     assert {file: python_reads(cache, file) for file in files} == files

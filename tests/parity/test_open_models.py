@@ -4,7 +4,9 @@ tokenizers, packed, on a mesh. `-m slow` also gives them every test of the basic
 import json
 import random
 
+import peft
 import pytest
+import reference
 import text_tasks
 import torch
 import transformers
@@ -107,13 +109,14 @@ def test_generation(lockstep, trial):
 class DistilBertClasses(Classes, DistilBert):
     model_class = transformers.DistilBertForSequenceClassification
     tokenizer = transformers.DistilBertTokenizer(vocab=text_tasks.word_piece().get_vocab())
+    labels = {"num_labels": 3, "sinusoidal_pos_embds": True}
     pairs = True
 
 
 class ModernBertMeans(Classes, ModernBert):
     model_class = transformers.ModernBertForSequenceClassification
     tokenizer = text_tasks.byte_level(wraps=True)
-    labels = {"num_labels": 3, "classifier_pooling": "mean"}
+    labels = {"num_labels": 3, "classifier_pooling": "mean", "causal_mask": False}
 
 
 class ModernBertTags(text_tasks.FromText, ModernBert):
@@ -121,7 +124,7 @@ class ModernBertTags(text_tasks.FromText, ModernBert):
     task, names, labels, space = BertTags.task, BertTags.names, BertTags.labels, " "
     tokenizer = text_tasks.byte_level(wraps=True)
     record, tagged = BertTags.record, BertTags.tagged
-    scores, metrics = BertTags.scores, BertTags.metrics
+    scores, metrics, guessed_tags = BertTags.scores, BertTags.metrics, BertTags.guessed_tags
 
 
 @pytest.mark.parametrize(
@@ -134,6 +137,17 @@ def test_encoders(lockstep, simulator, kind):
     trial.check_gradients(run)
     trial.check_export(run)
     trial.check_steps(trial.train(simulator, *ON_THE_SIMULATOR), "fp16")
+
+
+def test_sinusoidal_positions_of_a_new_model(lockstep):
+    sizes = {"dim": 6, "n_heads": 1, "hidden_dim": 8, "n_layers": 1, "sinusoidal_pos_embds": True}
+    config = transformers.DistilBertConfig(vocab_size=16, max_position_embeddings=40, **sizes)
+    config.save_pretrained(lockstep.folder / "new")
+    settings = ["task=classification", "model.from=new", "data.synthetic=true", "optimizer.lr=0"]
+    run = lockstep.train(deck=[TINY / "deck.yaml", *settings, "train.steps=1"])
+    ours = load_file(run.output / "model" / "model.safetensors")
+    theirs = transformers.DistilBertModel(config).embeddings.position_embeddings.weight
+    torch.testing.assert_close(ours["distilbert.embeddings.position_embeddings.weight"], theirs)
 
 
 def gemma3_with_eyes(text):
@@ -168,6 +182,30 @@ def test_a_multimodal_folder(lockstep, monkeypatch, kind, make):
         after = load_file(folder / "model.safetensors")
         assert all(torch.equal(before[name], after[name]) for name in others)
         assert (folder / "preprocessor_config.json").exists()
+
+
+def test_adapters_pass_between_both_classes_of_qwen35(lockstep, monkeypatch):
+    torch.manual_seed(0)
+    whole = qwen35_with_eyes(Qwen35().config(8, 48) | {"eos_token_id": 0})
+    monkeypatch.setattr(Qwen35, "model_class", type(whole))
+    trial, start = on_text(Qwen35, lockstep.folder, whole), lockstep.folder / "start"
+
+    def loss_of(model):
+        return pytest.approx(
+            reference.evaluate(trial.family, model.eval(), trial.examples)["loss"], rel=1e-5
+        )
+
+    options = {"init_lora_weights": False, "modules_to_save": ["embed_tokens"]}
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "in_proj_qkv"], **options)
+    theirs = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(start), config)
+    theirs.save_pretrained(lockstep.folder / "theirs")
+    settings = ["model.from=theirs", "lora.rank=2", "train.steps=2", "train.eval_first=true"]
+    run = trial.train(lockstep, *settings)
+    assert run.evals[0]["loss"] == loss_of(theirs)
+    for kind in (transformers.AutoModelForCausalLM, type(whole)):
+        model = peft.PeftModel.from_pretrained(kind.from_pretrained(start), run.output / "adapter")
+        assert run.evals[-1]["loss"] == loss_of(model), kind
+    assert json.loads(lockstep("eval", run.output / "adapter").stdout)["loss"] == loss_of(model)
 
 
 @pytest.mark.parametrize("kind", [*DECODERS, DistilBert, ModernBert])

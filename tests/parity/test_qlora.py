@@ -69,13 +69,22 @@ def test_a_run_follows_peft(lockstep, simulator, trial, start):
             run.evals, [reference.evaluate(trial.family, loaded, trial.examples)]
         )
 
-    settings = [*QLORA, "device=cuda", "precision=fp16", "loss_scale.initial=256"]
-    reports = simulator.folder / "reports"
-    run = trial.train(simulator, *settings, env={"LOCKSTEP_SIM_REPORT": str(reports)})
+    # The adapter knows its base's rounding, whatever the deck says, and passes that on.
+    adapter = f"model.from={run.output / 'adapter'}"
+    again = trial.train(lockstep, adapter, *LORA, *STILL[:2]).output
+    wanted = reference.evaluate(trial.family, model, trial.examples)
+    for words in ([*trial.deck, adapter], [again], [again / "adapter"], [run.output]):
+        loss = json.loads(lockstep("eval", *words).stdout)["loss"]
+        assert loss == pytest.approx(wanted["loss"], rel=1e-5), words
+    # PEFT's does not, so the key must.
+    weights = run.output / "adapter" / "adapter_model.safetensors"
+    save_file({name: tensor.clone() for name, tensor in load_file(weights).items()}, weights)
+    loss = json.loads(lockstep("eval", *trial.deck, adapter, "lora.quantize=nf4").stdout)["loss"]
+    assert loss == pytest.approx(wanted["loss"], rel=1e-5)
+
+    settings = [*QLORA, "precision=fp16", "loss_scale.initial=256"]
+    run, *_ = simulator.train_as_planned(*settings, deck=trial.deck)
     assert not differences(run.steps, steps, "fp16")
-    plan = json.loads(simulator("plan", *trial.deck, *settings, "--json").stdout)
-    report = json.loads((reports / "rank-0.json").read_text())
-    assert report["bytes_at_last_launch"] == plan["peak_bytes"] - plan["reserve_bytes"]
 
 
 def test_a_run_resumes_in_stages(lockstep, trial):
@@ -89,15 +98,21 @@ def test_a_run_resumes_in_stages(lockstep, trial):
 
 @pytest.mark.parametrize("twice", [False, True], ids=["plain", "double quantisation"])
 def test_folders_that_bitsandbytes_saved(lockstep, trial, start, twice):
-    model = in_four_bits(start, bnb_4bit_use_double_quant=twice)
+    spared = ["lm_head", "model.layers.0.mlp", "model.layers.1.self_attn.k_proj"]
+    model = in_four_bits(start, bnb_4bit_use_double_quant=twice, llm_int8_skip_modules=spared)
     model.save_pretrained(lockstep.folder / "small")
     wanted = {
         f"{name}.weight": bnb.dequantize_4bit(module.weight.data, module.weight.quant_state)
+        if hasattr(module.weight, "quant_state")
+        else module.weight.data
         for name, module in model.named_modules()
         if name.endswith("_proj")
     }
+    loss = reference.evaluate(trial.family, model.eval(), trial.examples)["loss"]
     for settings in ([], QLORA):
-        ours = exported(trial, lockstep, "model.from=small", *settings)
+        run = trial.train(lockstep, *STILL[:2], "model.from=small", *settings)
+        assert run.evals[0]["loss"] == pytest.approx(loss, rel=1e-5)
+        ours = load_file(run.output / "model" / "model.safetensors")
         for name, weight in wanted.items():
             torch.testing.assert_close(ours[name], weight, rtol=1e-6, atol=0)
 

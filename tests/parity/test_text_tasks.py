@@ -101,6 +101,21 @@ def test_predicted_labels_are_those_of_the_export(lockstep, trial_of):
         assert shares == pytest.approx(best.values.tolist(), abs=1e-5)
 
 
+def test_a_head_is_kept_only_for_its_own_labels(lockstep, trial_of):
+    trial = trial_of("BertPairs")
+    model = trial.train(lockstep).output / "model"
+    head = load_file(model / "model.safetensors")["classifier.weight"]
+    for labels, kept in (["GOOD", "Bad", "fine"], True), (["cat", "dog", "eel"], False):
+        (lockstep.folder / "a.csv").write_text(
+            "text,label\n" + "".join(f"ba,{x}\n" for x in labels)
+        )
+        settings = [f"model.from={model}", "data.train=a.csv", "data.valid=null", "optimizer.lr=0"]
+        again = trial.train(lockstep, *settings, "train.steps=1").output / "model"
+        again = trial.family.load(again)[0]
+        assert torch.equal(again.classifier.weight, head) == kept
+        assert [*again.config.id2label.values()] == ([*trial.family.names] if kept else labels)
+
+
 def test_preferences_keep_their_starting_model(lockstep, trial_of):
     trial = trial_of("Gpt2Preferences")
     whole = trial.train(lockstep, "schedule.name=constant")
@@ -180,7 +195,7 @@ def test_the_report(lockstep, trial_of, name, titles):
     table = json.loads((run.output / "evaluation.json").read_text())["tables"][-1]
     if table["counts"]:
         total = sum(int(cell) for row in table["rows"] for cell in row[1:])
-        assert total == run.evals[0]["targets"]
+        assert total == sum(len(example.get("tokens", "a")) for example in trial_of(name).examples)
 
 
 USES = {

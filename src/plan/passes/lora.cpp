@@ -170,6 +170,24 @@ void freeze_pretrained(Graph& graph, const Lora& lora, const Nodes& forward) {
   }
 }
 
+// Matrices that one product joins must lie side by side, so they are spared together.
+std::set<std::string> quantized_parameters(const Graph& graph, const Lora& lora) {
+  if (!lora.quantizes) return {};
+  const auto is_spared = [&](const Parameter& one) {
+    return lora.is_spared && lora.is_spared(one);
+  };
+  std::set<int> spared;
+  for (const Parameter& one : graph.parameters()) {
+    if (one.whole && is_spared(one)) spared.insert(one.whole.id);
+  }
+  std::set<std::string> names;
+  for (const Parameter& one : graph.parameters()) {
+    if (one.is_hidden && !one.gradient && !is_spared(one) && !spared.contains(one.whole.id))
+      names.insert(one.name);
+  }
+  return names;
+}
+
 bool adapts_in_by_out(const Graph& graph, const Lora& lora, const Nodes& nodes) {
   return std::ranges::any_of(nodes, [&](const Node& node) {
     return !targets_in(graph, lora, node).empty() && !node.projection.value().weight_is_out_by_in;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct Lora {
   bool quantizes = false;            // whether the blocks' frozen matrices are kept in NF4
   // Parameters that were never pretrained, such as a new head. They train in full.
   std::function<bool(const Parameter&)> is_fresh;
+  // Matrices that a quantised model's files keep in 16 bits on purpose. Optional.
+  std::function<bool(const Parameter&)> is_spared;
 
   explicit operator bool() const { return rank > 0; }
   double scale() const { return alpha / static_cast<double>(rank); }
@@ -36,6 +39,8 @@ bool is_adapter(std::string_view parameter);
 Nodes add_adapters(Graph& graph, const Lora& lora, Nodes nodes);
 // After the last recording: freezes what was pretrained, and refuses a target that matches nothing.
 void freeze_pretrained(Graph& graph, const Lora& lora, const Nodes& forward);
+// The names of the parameters that are then kept in NF4.
+std::set<std::string> quantized_parameters(const Graph& graph, const Lora& lora);
 // Whether the adapted weights are stored [in, out], as GPT-2's are.
 bool adapts_in_by_out(const Graph& graph, const Lora& lora, const Nodes& nodes);
 
