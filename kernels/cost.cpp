@@ -58,6 +58,12 @@ struct Measure {
     return {"matmul", 2 * static_cast<double>(k.out.count()) * static_cast<double>(k.depth()),
             bytes_of(k.a, k.b, k.bias, k.added(), k.out)};
   }
+  Cost operator()(const GroupedMatmul& k) const {
+    const Matmul& all = k.all;
+    return {"grouped matmul",
+            2 * static_cast<double>(all.a.count()) * static_cast<double>(all.out.cols),
+            bytes_of(all.a, all.b, all.added(), all.out)};
+  }
   Cost operator()(const ColumnSum& k) const { return {"column sum", 0, bytes_of(k.x, k.out)}; }
   Cost operator()(const Embedding& k) const {
     const auto lookups = std::ranges::count_if(k.lookups, [](auto& l) { return l.ids.rows > 0; });

@@ -42,6 +42,9 @@ struct DeviceCounts {
 
 enum class Toward { device, host };
 
+// How long a run of kernels keeps coming back.
+enum class Recurs { throughout, for_a_while };
+
 // Device memory, on 256 bytes, with undefined contents. It must not outlive its device.
 using Buffer = std::unique_ptr<void, std::function<void(void*)>>;
 
@@ -87,7 +90,7 @@ class Device {
 
   // Only kernels come between the two calls, and the same ones whenever the key is the same. So a
   // device may replay what it has recorded, and pass over the calls of `run`.
-  virtual void begin_capture(uint64_t /*key*/) {}
+  virtual void begin_capture(uint64_t /*key*/, Recurs /*recurs*/) {}
   virtual void end_capture() {}
 
   // Names the kernels between the two calls, for profilers.

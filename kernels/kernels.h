@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <variant>
 
 #include "core/tensor.h"
@@ -91,6 +92,35 @@ struct Matmul {
       *t = t->slice_rows(t->rows / batch * index, t->rows / batch);
     }
     return one;
+  }
+};
+
+// A product for each group of a's rows, with a matrix of its own: of `b` or, with transpose_a, of
+// `out`. Those matrices lie one below the other. Rows past the last offset are left alone.
+struct GroupedMatmul {
+  Matmul all;      // only its three tensors and one transpose; with transpose_a, also `accumulate`
+  Tensor offsets;  // int32 [groups + 1, 1], from 0
+  std::span<const int32_t> host_offsets;  // the same, while it is launched
+
+  int64_t groups() const { return offsets.rows - 1; }
+
+  // Calls run(a Matmul or a Zero) for each group that has an effect.
+  template <class Run>
+  void for_each_group(const Run& run) const {
+    for (size_t i = 0; i + 1 < host_offsets.size(); ++i) {
+      Matmul one = all;
+      Tensor& matrix = all.transpose_a ? one.out : one.b;
+      matrix = matrix.slice_rows(matrix.rows / groups() * static_cast<int64_t>(i),
+                                 matrix.rows / groups());
+      for (Tensor* rows : {&one.a, all.transpose_a ? &one.b : &one.out}) {
+        *rows = rows->slice_rows(host_offsets[i], host_offsets[i + 1] - host_offsets[i]);
+      }
+      if (one.a.rows > 0) {
+        run(one);
+      } else if (all.transpose_a && !all.accumulate) {
+        run(Zero{matrix});
+      }
+    }
   }
 };
 
@@ -593,9 +623,9 @@ struct MuonStep {
 };
 
 using Kernel =
-    std::variant<Zero, Copy, Affine, Dequantize, Matmul, ColumnSum, Embedding, EmbeddingBackward,
-                 Dropout, Norm, NormBackward, Activation, ActivationBackward, Sinusoids, Rotary,
-                 RotaryBackward, Attention, AttentionBackward, CausalConvolution,
+    std::variant<Zero, Copy, Affine, Dequantize, Matmul, GroupedMatmul, ColumnSum, Embedding,
+                 EmbeddingBackward, Dropout, Norm, NormBackward, Activation, ActivationBackward,
+                 Sinusoids, Rotary, RotaryBackward, Attention, AttentionBackward, CausalConvolution,
                  CausalConvolutionBackward, DeltaRule, DeltaRuleBackward, Route, RouteBackward,
                  SortByExpert, Combine, CombineBackward, AddBias, RelativeBias,
                  RelativeBiasBackward, CrossEntropy, SummariseLogits, SplitCrossEntropy,

@@ -108,7 +108,7 @@ attention() {
       skip "not on this card, not in this build, or ${provider_switches[$1]}=0"
   fi
   if $simulator; then filter='LargeAttention.fp16_*'; fi
-  if [[ $1 == wgmma || $1 == mma ]]; then filter+='-*head_256'; fi
+  if [[ $1 == mma ]]; then filter+='-*head_256'; fi
   cases "$filter"
 }
 
@@ -191,12 +191,12 @@ families() {
     "--build=$programs" "$root/tests/parity/test_families.py::TestOnAGpu" -k "$chosen"
 }
 
-sanitize() {
+sanitize() { # further tests to leave out, and options
   if $simulator; then skip "it needs a GPU"; fi
   command -v compute-sanitizer >/dev/null || skip "compute-sanitizer is not installed"
   local status=0
-  GTEST_TOTAL_SHARDS=11 GTEST_SHARD_INDEX=0 compute-sanitizer --tool "$name" "$@" \
-    --target-processes all --error-exitcode 1 "$op_tests" '--gtest_filter=-Large*' || status=$?
+  GTEST_TOTAL_SHARDS=11 GTEST_SHARD_INDEX=0 compute-sanitizer --tool "$name" "${@:2}" \
+    --target-processes all --error-exitcode 1 "$op_tests" "--gtest_filter=-Large*$1" || status=$?
   if grep --quiet 'Device not supported' "$name.log"; then
     skip "compute-sanitizer does not support this device"
   fi
@@ -229,8 +229,8 @@ pytorch) pytorch ;;
 graphs) "$root/jobs/check-graphs.sh" "$lockstep" "$precision" ;;
 kernels) "$benchmarks" --device=cuda --benchmark_min_time=0.1 $toy ;;
 families) families ;;
-memcheck) sanitize ;;
-# cuBLASLt's kernels are not ours to mend, and racecheck is slow on them.
-racecheck) sanitize --kernel-name kns=lockstep ;;
+memcheck) sanitize "" ;;
+# cuBLASLt's kernels are not ours to mend, and on an H100 one of them faults under racecheck alone.
+racecheck) sanitize ':*Matmul.*' --kernel-name kns=lockstep ;;
 *) fail "there is no stage $name" ;;
 esac

@@ -7,7 +7,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.cu ops/*.cpp runtime/*.cpp sel
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 set(row_kernels ${sources})
 list(FILTER row_kernels INCLUDE REGEX "\\.cu$")
-list(FILTER row_kernels EXCLUDE REGEX "attention[a-z_]*\\.cu$")
+list(FILTER row_kernels EXCLUDE REGEX "(attention[a-z_]*|grouped_matmul|delta_sweeps)\\.cu$")
 lockstep_batch_cuda(sources row_kernels ${row_kernels})
 # The simulator builds the same files.
 set_property(GLOBAL PROPERTY LOCKSTEP_CUDA_SOURCES ${sources})

@@ -77,12 +77,10 @@ class Frame {
   virtual void count(const Grouping& grouping, int64_t expected) {
     resize(grouping.rows, expected);
   }
-  virtual std::vector<Range> groups(const Grouping& grouping) const {
+  virtual std::vector<int32_t> offsets(const Grouping& grouping) const {
     const int64_t rows = size(grouping.rows), count = grouping.experts.count;
-    std::vector<Range> even;
-    for (int64_t i = 0; i < count; ++i) {
-      even.push_back({rows * i / count, rows * (i + 1) / count - rows * i / count});
-    }
+    std::vector<int32_t> even;
+    for (int64_t i = 0; i <= count; ++i) even.push_back(static_cast<int32_t>(rows * i / count));
     return even;
   }
 

@@ -23,7 +23,14 @@ class Tracer final : public Frame {
     note(node_.results, value);
     return {update(value), false};
   }
-  void run(const kernels::Kernel& kernel) override { node_.kernels.push_back(kernel); }
+  void run(const kernels::Kernel& kernel) override {
+    node_.kernels.push_back(kernel);
+    if (const auto* grouped = std::get_if<kernels::GroupedMatmul>(&kernel)) {
+      std::get<kernels::GroupedMatmul>(node_.kernels.back()).host_offsets = {};  // they do not last
+      // A device may take the groups one by one, and must be prepared for that.
+      grouped->for_each_group([&](const auto& one) { node_.kernels.emplace_back(one); });
+    }
+  }
   void start(Value value, Peers peers, const Call& /*call*/) override {
     node_.splits_model |= !are_replicas(peers) && peers != Peers::all;
     wait(value);
@@ -34,8 +41,8 @@ class Tracer final : public Frame {
   }
 
   // The fullest that an expert can be stands for all.
-  std::vector<Range> groups(const Grouping& grouping) const override {
-    return {{0, grouping.most_rows}};
+  std::vector<int32_t> offsets(const Grouping& grouping) const override {
+    return {0, static_cast<int32_t>(grouping.most_rows)};
   }
 
  private:

@@ -117,7 +117,7 @@ SortedRows sort_by_expert(Graph& graph, const std::string& name, const Routed& r
   const auto forward = [=, experts = graph.routers().experts](Frame& f) {
     const Tensor chosen = f.read(routed.choices);
     f.resize(grouping.rows, chosen.rows * most_choices);
-    f.run(kernels::SortByExpert{chosen, own.first, f.scratch(grouping.offsets), f.scratch(sources),
+    f.run(kernels::SortByExpert{chosen, own.first, f.write(grouping.offsets), f.scratch(sources),
                                 f.write(places)});
     f.count(grouping, chosen.count() * own.count / experts);
     f.run(kernels::Embedding{.lookups = {{{f.read(routed.x), f.scratch(sources)}}},
@@ -220,47 +220,30 @@ Value mix_experts(Graph& graph, const std::string& name, Routed routed, int64_t 
   return sum_parts(graph, peers.sum(mix()));
 }
 
-// A product for each expert, since cuBLASLt has no grouped one.
 Value grouped_linear(Graph& graph, const std::string& name, Value x, Value weight,
                      const Grouping& grouping, ColumnLayout columns) {
   const int64_t outputs = graph.largest(weight).rows / grouping.experts.count;
   const Value y = graph.activation(name, grouping.rows, outputs, columns);
-  // Calls body(its rows of a tensor, its matrix among the weights or their gradients).
-  const auto each_expert = [=](const Frame& f, const auto& body) {
-    int64_t first = 0;
-    for (const Range& rows : f.groups(grouping)) {
-      body([&](const Tensor& all) { return all.slice_rows(rows.first, rows.count); },
-           [&](const Tensor& all) { return all.slice_rows(first, outputs); });
-      first += outputs;
-    }
+  const auto run_grouped = [=](Frame& f, const kernels::Matmul& all) {
+    f.run(kernels::GroupedMatmul{all, f.read(grouping.offsets), f.offsets(grouping)});
   };
   const auto multiply = [=](Value from, Value to, bool transpose) -> Work {
     return [=](Frame& f) {
-      const Tensor in = f.read(from), weights = f.read(weight), out = f.write(to);
-      each_expert(f, [&](const auto& rows, const auto& matrix) {
-        if (rows(in).rows == 0) return;
-        f.run(kernels::Matmul{
-            .a = rows(in), .b = matrix(weights), .out = rows(out), .transpose_b = transpose});
-      });
+      run_grouped(
+          f,
+          {.a = f.read(from), .b = f.read(weight), .out = f.write(to), .transpose_b = transpose});
     };
   };
   const auto derivative = [=](Backward& backward) {
     const Value dy = backward.of(y);
     if (backward.trains(weight)) {
       backward.add([=](Frame& f) {
-        const Tensor in = f.read(x), grads = f.read(dy);
-        const kernels::Gradient dw = f.gradient(weight);
-        each_expert(f, [&](const auto& rows, const auto& matrix) {
-          if (rows(in).rows > 0) {
-            f.run(kernels::Matmul{.a = rows(grads),
-                                  .b = rows(in),
-                                  .out = matrix(dw.tensor),
-                                  .transpose_a = true,
-                                  .accumulate = dw.accumulate});
-          } else if (!dw.accumulate) {
-            f.run(kernels::Zero{matrix(dw.tensor)});
-          }
-        });
+        const auto [dw, accumulate] = f.gradient(weight);
+        run_grouped(f, {.a = f.read(dy),
+                        .b = f.read(x),
+                        .out = dw,
+                        .transpose_a = true,
+                        .accumulate = accumulate});
       });
     }
     if (const Value dx = backward.to(x)) backward.add(multiply(dy, dx, false));

@@ -266,15 +266,14 @@ void Executor::Run::await_transfer(Value value) {
 
 // Recomputation and the other tensor ranks see the same tokens again.
 void Executor::Run::count(const Grouping& grouping, int64_t /*expected*/) {
-  std::vector<int32_t> offsets(grouping.experts.count + 1);
+  std::vector<int32_t>& offsets = offsets_[grouping.offsets.id];
+  offsets.resize(grouping.experts.count + 1);
   device().download(locate(grouping.offsets), offsets.data());
   resize(grouping.rows, offsets.back());
   const bool is_new = running_->phase == Phase::forward && graph_.mesh().tensor_rank() == 0;
   const int64_t first = running_->block * graph_.routers().experts + grouping.experts.first;
-  std::vector<Range>& groups = groups_[grouping.offsets.id] = {};
-  for (int64_t i = 0; i < grouping.experts.count; ++i) {
-    groups.push_back({offsets[i], offsets[i + 1] - offsets[i]});
-    if (is_new) executor_.loads_[first + i] += static_cast<double>(groups.back().count);
+  for (int64_t i = 0; is_new && i < grouping.experts.count; ++i) {
+    executor_.loads_[first + i] += offsets[i + 1] - offsets[i];
   }
 }
 

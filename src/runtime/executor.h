@@ -102,8 +102,8 @@ class Executor::Run final : private Frame {
   void start_transfer(Value value, Toward toward) override;
   void await_transfer(Value value) override;
   void count(const Grouping& grouping, int64_t expected) override;
-  std::vector<Range> groups(const Grouping& grouping) const override {
-    return groups_.at(grouping.offsets.id);
+  std::vector<int32_t> offsets(const Grouping& grouping) const override {
+    return offsets_.at(grouping.offsets.id);
   }
   Ticket& ticket_of(Value value);
   void communicate(std::string_view what, const std::function<void()>& work);
@@ -118,8 +118,8 @@ class Executor::Run final : private Frame {
   size_t next_buffer_ = 0;
   std::map<int, Ticket> tickets_;
   std::map<int, uint64_t> transfers_;
-  std::map<int, std::vector<Range>> groups_;  // by their offsets
-  std::vector<bool> has_contribution_;        // by gradient
+  std::map<int, std::vector<int32_t>> offsets_;  // of each grouping, by their value
+  std::vector<bool> has_contribution_;           // by gradient
 
   const Node* running_ = nullptr;
   std::map<const void*, const int32_t*> host_copies_;  // of the inputs

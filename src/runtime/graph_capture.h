@@ -20,6 +20,8 @@ class GraphCapture {
   const Plan& plan_;
   Device& device_;
   std::optional<uint64_t> key_;  // of the kernels since the last collective
+  Recurs recurs_ = Recurs::throughout;
+  uint64_t last_generated_ = 0;
   bool is_warm_ = false;
 };
 

@@ -1,22 +1,47 @@
 #include "runtime/runner.h"
 
+#include <bit>
+
 #include "core/error.h"
 #include "runtime/staging.h"
 
 namespace lockstep {
+
+namespace {
+
+// Rounds up what grows with every token, so that many runs in a row share a CUDA graph.
+void steady_sizes(Feed& feed, const Plan& plan) {
+  constexpr int64_t cache_multiple = 256;
+  const auto widen = [&](Extent extent, int64_t size) {
+    return feed.sizes[extent] = std::min(size, plan.graph.settings().capacity[extent]);
+  };
+  if (const int64_t count = feed.sizes[extents::adjustments]; count > 0) {
+    const auto room = static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
+    feed.columns[ops::Choice::adjusted].resize(widen(extents::adjustments, room));
+  }
+  const auto spans_cache = [&](Value input) {
+    return plan.graph[input].rows.is(Extent::Kind::cache);
+  };
+  if (std::ranges::any_of(plan.generate.inputs, spans_cache)) return;
+  for (const Extent extent : {extents::context, extents::longest_context}) {
+    widen(extent, round_up(feed.sizes[extent], cache_multiple));
+  }
+}
+
+}  // namespace
 
 void ReplicaRunner::evaluate(const Feed& feed) {
   sizes_ = feed.sizes;
   replica_.executor().run(replica_.plan().infer, feed);
 }
 
-void ReplicaRunner::run(const Feed& feed) {
+void ReplicaRunner::run(Feed feed) {
   sizes_ = feed.sizes;
   const int64_t most = most_tokens_of_any_rank(std::max<int64_t>(feed.sizes[extents::tokens], 1));
-  if (replica_.mesh().experts == 1) return replica_.executor().run(replica_.plan().generate, feed);
-  Feed shared = feed;
-  shared.sizes[extents::peer_tokens] = most;
-  replica_.executor().run(replica_.plan().generate, shared);
+  const Plan& plan = replica_.plan();
+  if (plan.mesh().experts > 1) feed.sizes[extents::peer_tokens] = most;
+  if (plan.request.device == DeviceKind::cuda) steady_sizes(feed, plan);
+  replica_.executor().run(plan.generate, feed);
 }
 
 // A rank's experts serve the others' tokens, so it runs everything, on none of its own.

@@ -13,7 +13,7 @@ class ReplicaRunner final : public Runner {
 
   void evaluate(const Feed& feed);
   const Sizes& capacity() const override { return replica_.plan().graph.settings().capacity; }
-  void run(const Feed& feed) override;
+  void run(Feed feed) override;
   std::vector<float> scores(const std::string& name, int64_t columns) override;
   std::vector<int32_t> chosen_tokens() override;
   std::vector<float> chosen_scores() override;

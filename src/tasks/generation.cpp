@@ -119,7 +119,7 @@ void choose_next(Runner& runner, Feed feed, int64_t vocabulary,
     add_choice(feed, requests[one.request], one.chosen, vocabulary);
     feed.columns[ops::CacheLayout::slots_input].push_back(one.slot);
   }
-  runner.run(feed);
+  runner.run(std::move(feed));
 }
 
 void add_to_cache(Feed& feed, int64_t first_row, int64_t known, int64_t fed) {

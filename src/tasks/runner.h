@@ -12,7 +12,7 @@ class Runner {
   // The most that one run can take.
   virtual const Sizes& capacity() const = 0;
   // Runs what was recorded in Mode::generating.
-  virtual void run(const Feed& feed) = 0;
+  virtual void run(Feed feed) = 0;
 
   // Results of the last run or evaluation. A score that is not finite is an error.
   // The leading columns of every row that ops::logits kept under `name`.

@@ -50,6 +50,13 @@ def test_the_simulator_continues_alike(simulator, trained):
     assert result.stdout == SENTENCE[:22] + "\n"
 
 
+def test_generating_replays_graphs(simulator, trained, tmp_path):
+    settings = ["device=cuda", "predict.max_tokens=12", "--prompt", "ranks that"]
+    result = simulator("predict", *trained, *settings, env={"LOCKSTEP_SIM_REPORT": str(tmp_path)})
+    assert result.stdout == SENTENCE[:22] + "\n"
+    assert json.loads((tmp_path / "rank-0.json").read_text())["graph_launches"] >= 10
+
+
 def test_sampling_depends_on_the_seed_and_not_on_the_ranks(lockstep, trained):
     (lockstep.folder / "prompts.jsonl").write_text('{"prompt": "ranks"}\n\n{"text": "ranks"}\n' * 2)
 

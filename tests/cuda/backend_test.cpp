@@ -46,7 +46,7 @@ TEST_F(CudaBackend, ACaptureThatComesBackIsReplayedOnNewData) {
   const sim::Counters before = counters;
   for (const float value : {1.f, 2.f, 4.f, 8.f, 16.f}) {
     gpu->upload(&value, x);
-    gpu->begin_capture(7);
+    gpu->begin_capture(7, Recurs::throughout);
     for (int i = 0; i < 100; ++i) gpu->run(add);
     gpu->end_capture();
   }
@@ -63,7 +63,7 @@ TEST_F(CudaBackend, AReplayShowsItsProgressToTheEnd) {
   sim::settings().patience = 60;
   const Tensor tensor = rig.output(f32, 1, 4);
   const auto replay = [&](int kernels) {
-    gpu->begin_capture(kernels);
+    gpu->begin_capture(kernels, Recurs::throughout);
     for (int i = 0; i < kernels; ++i) gpu->run(Zero{tensor});
     gpu->end_capture();
   };
@@ -83,12 +83,18 @@ TEST_F(CudaBackend, AReplayShowsItsProgressToTheEnd) {
 TEST_F(CudaBackend, GraphsStopGrowingAtTheirLimit) {
   const Tensor tensor = rig.output(f32, 1, 4);
   const int64_t captures = counters.graph_captures;
-  for (uint64_t key = 0; key < 600; ++key) {
-    gpu->begin_capture(key);
-    for (int i = 0; i < 64; ++i) gpu->run(Zero{tensor});
-    gpu->end_capture();
-  }
-  EXPECT_EQ(counters.graph_captures - captures, 512);
+  const auto capture = [&](Recurs recurs) {
+    for (uint64_t key = 0; key < 600; ++key) {
+      gpu->begin_capture(key, recurs);
+      for (int i = 0; i < 64; ++i) gpu->run(Zero{tensor});
+      gpu->end_capture();
+    }
+    return counters.graph_captures - captures;
+  };
+  // Generating makes room for its later graphs, and takes none from training.
+  const int64_t passing = capture(Recurs::for_a_while);
+  EXPECT_GT(passing, 300);
+  EXPECT_EQ(capture(Recurs::throughout) - passing, 512);
 }
 
 TEST_F(CudaBackend, WithoutAnAlgorithmAProductIsRightAndSaysSo) {

@@ -15,8 +15,21 @@ using ::testing::IsEmpty;
 std::vector<Kernel> fast_kernels() {
   const Tensor x{nullptr, bf16, 600, 64}, vector{nullptr, bf16, 1, 64}, floats{nullptr, f32, 1, 64};
   const Attention attention{.q = x, .k = x, .v = x, .head_size = 32};
+  const Tensor offsets{nullptr, i32, 2, 1};
+  const CausalConvolution convolution{x, {nullptr, bf16, 64, 4}};
+  const DeltaRule rule{.qkv = x,
+                       .log_rates = {nullptr, bf16, 1, 8},
+                       .offsets = offsets,
+                       .key_heads = 1,
+                       .key_size = 8,
+                       .out = x};
   return {Copy{x, x},
           Matmul{.a = x, .b = x.slice_rows(0, 64), .out = x},
+          GroupedMatmul{{.a = x, .b = x.slice_rows(0, 64), .out = x}, offsets},
+          convolution,
+          CausalConvolutionBackward{.forward = convolution, .grad_x = x},
+          rule,
+          DeltaRuleBackward{.forward = rule, .grad_qkv = x},
           ColumnSum{x, floats},
           Embedding{.out = x},
           EmbeddingBackward{.grad_out = x},
@@ -76,7 +89,7 @@ TEST_F(Providers, EveryHeadSizeHasTensorCoresOnEveryCard) {
     for (const DType dtype : {f16, bf16}) {
       const Attention kernel = attention_like(dtype, size);
       EXPECT_EQ(chosen(80, kernel), is_flash ? "mma" : "wmma");
-      EXPECT_EQ(chosen(90, kernel), !is_flash ? "wmma" : size > 32 ? "wgmma" : "mma");
+      EXPECT_EQ(chosen(90, kernel), size % 8 != 0 ? "wmma" : size > 32 ? "wgmma" : "mma");
     }
   }
   EXPECT_EQ(chosen(75, attention_like(bf16, 64)), "the plain kernel");

@@ -14,7 +14,18 @@ constexpr DType sixteen_bits[] = {DType::f16, DType::bf16};
 
 // The heads are few, because the reference takes far longer than any kernel.
 std::vector<AttentionSetup> long_setups() {
+  // Many times more tiles than multiprocessors.
+  std::vector<int32_t> ragged;
+  for (int32_t i = 0; i < 300; ++i) ragged.push_back(i % 25 == 0 ? 250 - i / 2 : i * i % 41);
   return {
+      {.name = "head_64_ragged",
+       .queries = ragged,
+       .head_size = 64,
+       .heads = 6,
+       .key_heads = 3,
+       .causal = true,
+       .dropout = 0.1f,
+       .padding = 200},
       {.name = "head_64", .queries = {4096}, .head_size = 64, .heads = 2, .causal = true},
       {.name = "head_64_grouped",
        .queries = {1024, 333},

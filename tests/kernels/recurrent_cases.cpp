@@ -71,7 +71,7 @@ void delta_rules(Rig& rig, DType dtype, const std::vector<int32_t>& lengths, con
 void remembered(Rig& rig, DType dtype) {
   PaddedRows rows({1, 35, 1});
   rows.positions[0] = 7;
-  DeltaRule k = delta_inputs(rig, dtype, rows, {1, 2, 8, 5});
+  DeltaRule k = delta_inputs(rig, dtype, rows, {1, 2, 5, 8});
   k.memories = rig.normal(DType::f32, 4, 80);
   k.slots = rig.column({2, 0, 3});
   k.positions = rig.column(rows.positions);
@@ -82,16 +82,20 @@ void remembered(Rig& rig, DType dtype) {
 
 void add_recurrent_cases(Cases& cases) {
   add_typed(cases, "CausalConvolution", "four_taps",
-            [](Rig& rig, DType dtype) { convolutions(rig, dtype, 261, 4); });
+            [](Rig& rig, DType dtype) { convolutions(rig, dtype, 264, 4); });
   add_case(cases, "CausalConvolution", "other_taps", [](Rig& rig) {
-    for (const int taps : {1, CausalConvolution::most_taps}) convolutions(rig, DType::f32, 7, taps);
+    for (const int taps : {1, 4, CausalConvolution::most_taps})
+      convolutions(rig, DType::f32, taps == 4 ? 261 : 8, taps);
   });
   add_typed(cases, "DeltaRule", "grouped", [](Rig& rig, DType dtype) {
-    delta_rules(rig, dtype, {5, 0, 70, 1, 33}, {2, 4, 7, 10});
+    delta_rules(rig, dtype, {5, 0, 70, 1, 33}, {2, 4, 7, 12});
   });
   add_typed(cases, "DeltaRule", "remembered", remembered);
-  add_case(cases, "DeltaRule", "wide", [](Rig& rig) {
-    delta_rules(rig, DType::f32, {64}, {1, 1, 128, 72});
+  add_typed(cases, "DeltaRule", "wide", [](Rig& rig, DType dtype) {
+    delta_rules(rig, dtype, {64}, {1, 1, 128, 72});
+  });
+  add_typed(cases, "DeltaRule", "odd_values", [](Rig& rig, DType dtype) {
+    delta_rules(rig, dtype, {34}, {1, 1, 4, 5});
   });
   add_case(cases, "DeltaRule", "no_sequences", [](Rig& rig) {
     delta_rules(rig, DType::f32, {}, {1, 1, 4, 4});

@@ -29,7 +29,7 @@ double slack_on_gpu(const Matmul& k, double slack, double product) {
   return k.bias || k.added() ? slack + unit_roundoff(k.out.dtype) * std::abs(product) : slack;
 }
 
-void compute(const Matmul& k, Mirror& m, bool real_gpu = false) {
+void compute(const Matmul& k, Mirror& m, bool real_gpu) {
   if (k.batch > 1) {
     for (int64_t i = 0; i < k.batch; ++i) compute(k.item(i), m, real_gpu);
     return;
@@ -52,6 +52,10 @@ void compute(const Matmul& k, Mirror& m, bool real_gpu = false) {
     if (real_gpu) cell.slack = slack_on_gpu(k, cell.slack, cell.value - start);
     return cell;
   });
+}
+
+void compute(const GroupedMatmul& k, Mirror& m, bool real_gpu) {
+  k.for_each_group([&](const Kernel& one) { run(one, m, real_gpu); });
 }
 
 void compute(const ColumnSum& k, Mirror& m) {
@@ -296,8 +300,15 @@ double keep_factor(const DropoutMask& mask, const Matrix& row_keys, int64_t row,
 }
 
 void run(const Kernel& kernel, Mirror& memory, bool real_gpu) {
-  if (const auto* matmul = std::get_if<Matmul>(&kernel)) return compute(*matmul, memory, real_gpu);
-  std::visit([&](const auto& arguments) { compute(arguments, memory); }, kernel);
+  std::visit(
+      [&]<class K>(const K& arguments) {
+        if constexpr (std::is_same_v<K, GroupedMatmul> || std::is_same_v<K, Matmul>) {
+          compute(arguments, memory, real_gpu);
+        } else {
+          compute(arguments, memory);
+        }
+      },
+      kernel);
 }
 
 }  // namespace lockstep::testing::reference

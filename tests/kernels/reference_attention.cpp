@@ -123,7 +123,10 @@ void attention(const kernels::Attention& k, Mirror& m) {
       }
     }
   });
-  for (const Tensor& result : {k.out, k.log_sum_exp}) allow_any_between(spacing_of(k), result, m);
+  const int64_t before_padding = std::lround(m[k.query_offsets](k.sequences()));
+  for (const Tensor& result : {k.out, k.log_sum_exp}) {
+    allow_any_between(spacing_of(k), result.slice_rows(0, before_padding), m);
+  }
 }
 
 void attention_backward(const kernels::AttentionBackward& k, Mirror& m) {

@@ -40,9 +40,9 @@ __device__ __forceinline__ void attend(float* out, uint64_t keys, int steps, int
     if (step < seen) {
       Sums scores;
       warpgroup::open_batch();
-      warpgroup::multiply<__half, false, false>(scores, query(0), keys);
+      warpgroup::multiply<__half, 64, false, false>(scores, query(0), keys);
       for (int k = 1; k < depth; ++k) {
-        warpgroup::multiply<__half, true, false>(scores, query(k), keys + 2 * k);
+        warpgroup::multiply<__half, 64, true, false>(scores, query(k), keys + 2 * k);
       }
       finish(scores);
 
@@ -59,7 +59,7 @@ __device__ __forceinline__ void attend(float* out, uint64_t keys, int steps, int
       pin(total);
       warpgroup::open_batch();
       for (int k = 0; k < depth; ++k) {
-        warpgroup::multiply<__half, true, true>(total, weights[k], keys + 512 + 128 * k);
+        warpgroup::multiply<__half, 64, true, true>(total, weights[k], keys + 512 + 128 * k);
       }
       finish(total);
     }
@@ -88,7 +88,7 @@ __global__ void sample(float* out, uint64_t a, uint64_t b) {
   Sums sums = {};
   warpgroup::open_batch();
   for (int k = 0; k < depth; ++k) {
-    warpgroup::multiply<__half, true, false>(sums, a + 2 * k, b + 2 * k);
+    warpgroup::multiply<__half, 64, true, false>(sums, a + 2 * k, b + 2 * k);
     sums[0][0] = fast_exp2(sums[0][0]);
   }
   finish(sums);

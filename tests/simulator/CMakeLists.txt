@@ -2,8 +2,8 @@ set(Boost_USE_STATIC_LIBS ON)  # a switch of fibers is only a few instructions
 find_package(Boost REQUIRED COMPONENTS context)
 
 lockstep_library(simulator
-  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp wgmma.cpp wmma.cpp
-          gemm.cpp runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp
+  SOURCES settings.cpp memory.cpp streams.cpp threads.cpp instructions.cpp bulk.cpp wgmma.cpp
+          wmma.cpp gemm.cpp runtime.cpp error_texts.cpp graphs.cpp cublas_lt.cpp
   PUBLIC lockstep_core lockstep_cuda_headers
   PRIVATE Boost::context nlohmann_json::nlohmann_json)
 target_link_options(lockstep_simulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared.ld)

@@ -4,6 +4,7 @@
 
 // One block runs at a time, so a static serves. The tag lets shared.ld find it.
 #define __shared__ static __attribute__((abi_tag("simulated_shared")))
+#define __grid_constant__
 // The bound becomes as many no-op bytes before the kernel's entry, where a launch counts them.
 // GCC evaluates a sum there, but crashes on a bare constant's name.
 #if defined(__x86_64__) && !defined(__clang__)

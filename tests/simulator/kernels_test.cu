@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "kernels/cuda/simt/primitives.cuh"
+#include "kernels/cuda/simt/bulk.cuh"
 #include "tests/simulator/fixture.h"
 #include "tests/simulator/memory.h"
 
@@ -48,6 +48,32 @@ TEST_F(Simulator, AMissingBarrierChangesTheResult) {
   EXPECT_EQ(mirrors(32, Barrier::warp), 0);
   EXPECT_EQ(mirrors(1, Barrier::warp), seeds);
   EXPECT_EQ(mirrors(1, Barrier::none), 0);
+}
+
+// The second warp waits for a number from the first.
+__global__ void hand_over(float* out, int arrivals) {
+  __shared__ bulk::Barrier barrier;
+  __shared__ float number;
+  if (threadIdx.x == 0) bulk::set_up(barrier, arrivals);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    number = 7;
+    bulk::arrive(barrier);
+  }
+  if (threadIdx.x < 32) return;
+  bulk::wait(barrier, 0);
+  *out = number;
+}
+
+TEST_F(Simulator, AnMbarrierHoldsWarpsUntilItsPhaseEnds) {
+  const auto hands_over = [&] {
+    float* out = upload<float>({0});
+    launch_kernel(hand_over, 1, 64, 0, stream, out, 1);
+    return download(out, 1)[0] == 7;
+  };
+  EXPECT_EQ(seeds_with(hands_over), seeds);
+  EXPECT_CAUGHT("mbarrier .* nobody completes",
+                launch_kernel(hand_over, 1, 64, 0, stream, upload<float>({0}), 2));
 }
 
 __global__ void half_a_barrier() {

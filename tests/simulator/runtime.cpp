@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/digest.h"
+#include "tests/simulator/bulk.h"
 #include "tests/simulator/memory.h"
 #include "tests/simulator/settings.h"
 #include "tests/simulator/streams.h"
@@ -187,6 +188,19 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 
 cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) {
   *runtimeVersion = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 13000
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr,
+                                             unsigned /*cudaVersion*/,
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** funcPtr,
+#endif
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*driverStatus*/) {
+  const bool is_known = std::string_view(symbol) == "cuTensorMapEncodeTiled";
+  *funcPtr = is_known ? reinterpret_cast<void*>(ptx::encode_tensor_map) : nullptr;
   return cudaSuccess;
 }
 

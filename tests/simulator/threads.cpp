@@ -15,6 +15,7 @@
 
 #include "core/error.h"
 #include "core/tensor.h"
+#include "tests/simulator/bulk.h"
 #include "tests/simulator/memory.h"
 #include "tests/simulator/settings.h"
 #include "tests/simulator/violation.h"
@@ -35,7 +36,7 @@ constexpr size_t stack_bytes = 128 << 10;
 constexpr size_t most_shared_bytes = 256 << 10;
 constexpr size_t copy_bytes = 16;
 
-enum class Stop { exit, barrier, warp_operation };
+enum class Stop { exit, barrier, warp_operation, phase };
 
 struct Copy {
   void* to;
@@ -52,7 +53,7 @@ struct Thread {
   void* operands = nullptr;
   int committed_groups = 0;
   std::vector<Copy> copies;
-  bool has_unpublished_copies = false;
+  uint32_t parity = 0;  // that it awaits, of the mbarrier in `operands`
   int warpgroup_meetings = 0;
 };
 
@@ -125,8 +126,10 @@ std::string describe(const Thread& thread) {
   const std::string who = fmt::format("thread {}", &thread - sm->threads.data());
   if (thread.stop == Stop::exit) return who + " has returned";
   return fmt::format("{} is at the {} of {}:{}", who,
-                     thread.stop == Stop::barrier ? "barrier" : "warp operation", thread.site.file,
-                     thread.site.line);
+                     thread.stop == Stop::barrier ? "barrier"
+                     : thread.stop == Stop::phase ? "mbarrier"
+                                                  : "warp operation",
+                     thread.site.file, thread.site.line);
 }
 
 [[noreturn]] void refuse_divergence(const Thread& one, const Thread& other) {
@@ -154,7 +157,7 @@ void raise_faults() {
   }
 }
 
-// Until all its lanes have reached a barrier or returned.
+// Until all its lanes have reached a barrier of either kind, or returned.
 void run_warp(std::span<Thread> lanes) {
   for (;;) {
     const uint64_t bits = next_random();
@@ -193,20 +196,39 @@ void in_any_order(uint64_t count, const Visit& visit) {
   for (uint64_t i = 0; i < count; ++i, number = (number + stride) % count) visit(number);
 }
 
+// A warp goes as far ahead as its mbarriers allow.
+void run_to_barrier(std::span<Thread> threads) {
+  for (bool is_start = true;; is_start = false) {
+    bool has_moved = false;
+    in_any_order(ceil_div(std::ssize(threads), warp_size), [&](size_t warp) {
+      const std::span<Thread> rest = threads.subspan(warp * warp_size);
+      const Thread& lane = rest[0];
+      for (bool may_start = is_start;
+           may_start ||
+           (lane.stop == Stop::phase && ptx::mbarrier_test_wait(lane.operands, lane.parity));
+           may_start = false) {
+        run_warp(rest.first(std::min<size_t>(warp_size, rest.size())));
+        has_moved = true;
+      }
+    });
+    const auto waiting = std::ranges::find(threads, Stop::phase, &Thread::stop);
+    if (waiting == threads.end()) return;
+    if (!has_moved)
+      refuse(cudaErrorLaunchFailure, "{}, which nobody completes", describe(*waiting));
+  }
+}
+
 void run_block(std::span<Thread> threads) {
   memory::poison(sm->shared, sm->shared_end - sm->shared);
   memory::poison(simulated_shared_start, simulated_shared_end - simulated_shared_start);
   for (size_t i = 0; i < threads.size(); ++i) {
     threads[i].context = boost::context::detail::make_fcontext(sm->stack_tops[i], 0, thread_main);
     threads[i].copies.clear();
-    threads[i].has_unpublished_copies = false;
     threads[i].warpgroup_meetings = 0;
   }
+  ptx::forget_mbarriers();
   do {
-    in_any_order(ceil_div(std::ssize(threads), warp_size), [&](size_t warp) {
-      const std::span<Thread> rest = threads.subspan(warp * warp_size);
-      run_warp(rest.first(std::min<size_t>(warp_size, rest.size())));
-    });
+    run_to_barrier(threads);
     for (size_t i = 0; i < threads.size(); i += warp_size) {
       require_same_place(threads[0], threads[i]);
       if (const size_t leader = i / warpgroup_size * warpgroup_size;
@@ -258,6 +280,7 @@ void run_grid(const Launch& launch) {
       sm->stack_tops[i] = guarded_memory_end(stack_bytes, getpagesize()) - i % 64 * 448;
     }
   }
+  ptx::tickets_drawn = 0;
   in_kernel = true;
   try {
     in_any_order(uint64_t{grid_size.x} * grid_size.y * grid_size.z, [&](uint64_t block) {
@@ -270,6 +293,8 @@ void run_grid(const Launch& launch) {
            violation.reason);
   }
   in_kernel = false;
+  if (ptx::tickets_drawn != 0)
+    refuse(cudaErrorLaunchFailure, "it left some of its tickets undrawn");
 }
 
 void* dynamic_shared_memory() { return sm->shared; }
@@ -294,6 +319,12 @@ void meet_warp(WarpOperation operation, void* operands, Site site) {
   stop(Stop::warp_operation, site);
 }
 
+void await_phase(void* barrier, uint32_t parity, Site site) {
+  sm->running->operands = barrier;
+  sm->running->parity = parity;
+  stop(Stop::phase, site);
+}
+
 void meet_warpgroup(Site site) {
   ++sm->running->warpgroup_meetings;
   meet_warp([](const std::array<void*, warp_size>&) {}, nullptr, site);
@@ -311,12 +342,8 @@ void land_copies(int groups_left_pending) {
   std::erase_if(sm->running->copies, [&](const Copy& copy) {
     if (copy.group >= sm->running->committed_groups - groups_left_pending) return false;
     std::memcpy(copy.to, copy.from != nullptr ? copy.from : zeros.data(), copy_bytes);
-    return sm->running->has_unpublished_copies = true;
+    return true;
   });
 }
-
-void publish_copies() { sm->running->has_unpublished_copies = false; }
-
-bool has_unpublished_copies() { return sm->running->has_unpublished_copies; }
 
 }  // namespace lockstep::sim

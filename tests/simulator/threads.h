@@ -57,6 +57,9 @@ void meet_block(Site site);
 // Once all lanes have brought their operands, `operation` runs, once.
 using WarpOperation = void (*)(const std::array<void*, warp_size>& operands);
 void meet_warp(WarpOperation operation, void* operands, Site site);
+// By the whole warp, while the block's others take their turns: until the phase of this parity has
+// ended in that mbarrier.
+void await_phase(void* barrier, uint32_t parity, Site site);
 // The four warps of a warpgroup must have come here equally often by the next barrier.
 void meet_warpgroup(Site site);
 
@@ -64,8 +67,5 @@ void meet_warpgroup(Site site);
 void start_copy(void* to, const void* from);
 void commit_copies();
 void land_copies(int groups_left_pending);
-// fence.proxy.async, which copies that have landed need before wgmma reads them.
-void publish_copies();
-bool has_unpublished_copies();
 
 }  // namespace lockstep::sim

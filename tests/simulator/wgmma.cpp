@@ -25,17 +25,21 @@ InFlight& in_flight() {
 class SharedMatrix {
  public:
   SharedMatrix(uint64_t descriptor, DType type)
-      : start_((descriptor & 0x3fff) << 4), stride_((descriptor >> 32 & 0x3fff) << 4), type_(type) {
+      : start_((descriptor & 0x3fff) << 4),
+        leading_((descriptor >> 16 & 0x3fff) << 4),
+        stride_((descriptor >> 32 & 0x3fff) << 4),
+        type_(type) {
     if (descriptor >> 49 != uint64_t{1} << 13 || (start_ >> 7 & 7) != 0) {
       refuse(cudaErrorNotSupported, "only the 128-byte swizzle, on 1024 bytes, is simulated");
     }
   }
 
-  // Calls put(i, value) for `count` values along a row of 128 bytes.
+  // Calls put(i, value) for `count` values along a row, which goes on every 64 in the next panel.
   template <class Put>
-  void read_row(int row, int count, Put put) const {
+  void read_row(int row, int begin, int count, Put put) const {
     for (int first = 0; first < count; first += 8) {
-      const uint32_t address = start_ + row / 8 * stride_ + row % 8 * 128 + first * 2;
+      const uint32_t address = start_ + (begin + first) / 64 * leading_ + row / 8 * stride_ +
+                               row % 8 * 128 + (begin + first) % 64 * 2;
       const void* chunk = shared_memory_at(address ^ (address >> 7 & 7) << 4);
       if (!in_shared_memory(chunk, 16)) {
         refuse(cudaErrorIllegalAddress, "wgmma read outside shared memory");
@@ -46,6 +50,7 @@ class SharedMatrix {
 
  private:
   uint32_t start_;
+  uint32_t leading_;
   uint32_t stride_;
   DType type_;
 };
@@ -56,8 +61,12 @@ void multiply_rows(const std::array<const Wgmma*, warp_size>& lanes, int warp_in
   float a[16][16];
   if (product.a_descriptor != 0) {
     const SharedMatrix shared(product.a_descriptor, product.type);
-    for (int m = 0; m < 16; ++m) {
-      shared.read_row(16 * warp_in_group + m, 16, [&](int k, float x) { a[m][k] = x; });
+    for (int i = 0; i < 16; ++i) {
+      if (product.transpose_a) {
+        shared.read_row(i, 16 * warp_in_group, 16, [&](int m, float x) { a[m][i] = x; });
+      } else {
+        shared.read_row(16 * warp_in_group + i, 0, 16, [&](int k, float x) { a[i][k] = x; });
+      }
     }
   } else {
     for (int lane = 0; lane < warp_size; ++lane) {
@@ -68,23 +77,27 @@ void multiply_rows(const std::array<const Wgmma*, warp_size>& lanes, int warp_in
     }
   }
 
-  float b[16][64];
   const SharedMatrix shared(product.b_descriptor, product.type);
-  if (product.transpose_b) {
-    for (int k = 0; k < 16; ++k) shared.read_row(k, 64, [&](int n, float x) { b[k][n] = x; });
-  } else {
-    for (int n = 0; n < 64; ++n) shared.read_row(n, 16, [&](int k, float x) { b[k][n] = x; });
-  }
-  if (settings().wrong == Faulty::wgmma) std::swap(b[0], b[8]);
-
-  for (int m = 0; m < 16; ++m) {
-    float row[64] = {};
-    for (int k = 0; k < 16; ++k) {
-      for (int n = 0; n < 64; ++n) row[n] += a[m][k] * b[k][n];
+  for (int first = 0; first < product.n; first += 64) {
+    float b[16][64];
+    if (product.transpose_b) {
+      for (int k = 0; k < 16; ++k)
+        shared.read_row(k, first, 64, [&](int n, float x) { b[k][n] = x; });
+    } else {
+      for (int n = 0; n < 64; ++n)
+        shared.read_row(first + n, 0, 16, [&](int k, float x) { b[k][n] = x; });
     }
-    for (int n = 0; n < 64; ++n) {
-      float& d = lanes[m % 8 * 4 + n % 8 / 2]->d[n / 8 * 4 + m / 8 * 2 + n % 2];
-      d = product.scale_d ? d + row[n] : row[n];
+    if (settings().wrong == Faulty::wgmma) std::swap(b[0], b[8]);
+
+    for (int m = 0; m < 16; ++m) {
+      float row[64] = {};
+      for (int k = 0; k < 16; ++k) {
+        for (int n = 0; n < 64; ++n) row[n] += a[m][k] * b[k][n];
+      }
+      for (int n = 0; n < 64; ++n) {
+        float& d = lanes[m % 8 * 4 + n % 8 / 2]->d[(first + n) / 8 * 4 + m / 8 * 2 + n % 2];
+        d = product.scale_d ? d + row[n] : row[n];
+      }
     }
   }
 }
@@ -116,12 +129,9 @@ void wgmma_fence(Site site) {
   in_flight().fenced = true;
 }
 
-void wgmma_m64n64k16(const Wgmma& operands) {
+void wgmma(const Wgmma& operands) {
   meets_fault(Faulty::wgmma);
   if (!in_flight().fenced) refuse(cudaErrorLaunchFailure, "wgmma came without its fence");
-  if (has_unpublished_copies()) {
-    refuse(cudaErrorLaunchFailure, "wgmma came after copies without a proxy fence");
-  }
   in_flight().products.push_back(operands);
 }
 

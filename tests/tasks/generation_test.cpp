@@ -27,7 +27,7 @@ class ToyRunner final : public Runner {
 
   const Sizes& capacity() const override { return capacity_; }
   std::vector<float> chosen_scores() override { return {}; }
-  void run(const Feed& feed) override {
+  void run(Feed feed) override {
     const auto tokens = feed.column("tokens"), rows = feed.column(ops::CacheLayout::rows_input);
     const auto offsets = feed.column(ops::CacheLayout::offsets_input);
     const auto counts = feed.column(ops::CacheLayout::counts_input);

@@ -144,6 +144,9 @@ class Cpu final : public Device {
   }
 
   void run(const kernels::Kernel& kernel) override {
+    if (const auto* grouped = std::get_if<kernels::GroupedMatmul>(&kernel)) {
+      return grouped->for_each_group([&](const auto& one) { run(one); });
+    }
     std::visit(CheckIndices{}, kernel);
     const auto* product = std::get_if<kernels::Matmul>(&kernel);
     if (product != nullptr && goes_to_onednn(*product)) {

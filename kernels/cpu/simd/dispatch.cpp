@@ -42,7 +42,12 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 void run_any(const kernels::Kernel& kernel, const Team& team) {
-  std::visit([&](const auto& arguments) { run(arguments, team); }, kernel);
+  std::visit(
+      [&]<class K>(const K& arguments) {
+        // The device takes a grouped product apart.
+        if constexpr (!std::is_same_v<K, kernels::GroupedMatmul>) run(arguments, team);
+      },
+      kernel);
 }
 
 int64_t target() { return HWY_TARGET; }

@@ -1,4 +1,6 @@
-// A block does a task, on its own part of the workspace. The products run on the fp32 cores.
+// The delta rule's plain kernel: a block does a task as the CPU does, on its own part of the
+// workspace.
+#include "kernels/cuda/ops/delta_sweeps.h"
 #include "kernels/cuda/runtime/workspace.h"
 #include "kernels/cuda/simt/access.cuh"
 #include "kernels/delta_rule.h"
@@ -102,8 +104,12 @@ __global__ void __launch_bounds__(delta_threads, 1)
 }  // namespace
 
 void run(const Context& context, const kernels::DeltaRule& k) {
-  note_slow_path(context, "it does not use the tensor cores");
   run(context, kernels::Zero{k.out});
+  if (!suits_sweeps(k)) {
+    note_slow_path(context, "its fast kernel takes 16-bit heads of up to 128, in multiples of 4");
+  } else if (!context.plain) {
+    return run_sweeps(context, k);
+  }
   launch(context, follow_delta_rule, {delta_blocks(k.sequences() * k.heads()), delta_threads}, k,
          kernels::delta::Layout(k), static_cast<float*>(context.workspace));
 }
@@ -113,6 +119,7 @@ void run(const Context& context, const kernels::DeltaRuleBackward& b) {
     run(context, kernels::Zero{grad});
   }
   const kernels::DeltaRule& k = b.forward;
+  if (suits_sweeps(k) && !context.plain) return run_sweeps(context, b);
   launch(context, follow_delta_rule_backward,
          {delta_blocks(k.sequences() * k.key_heads), delta_threads}, b, kernels::delta::Layout(k),
          static_cast<float*>(context.workspace));

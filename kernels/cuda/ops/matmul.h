@@ -33,4 +33,7 @@ void multiply(const Context& context, const kernels::Matmul& matmul, int choice)
 // A thread for each element of the product, without cuBLASLt.
 void run_plain(const Context& context, const kernels::Matmul& matmul);
 
+// All groups in one launch, on Hopper: for 16-bit operands in aligned rows.
+void run_hopper(const Context& context, const kernels::GroupedMatmul& grouped);
+
 }  // namespace lockstep::cuda

@@ -152,6 +152,14 @@ __global__ void __launch_bounds__(most_chunks)
       if (present(k.grad_sum)) grad_sum = Access::fetch(k.grad_sum, at);
       weight = Access::fetch(k.weight, col);
     }
+    // A narrow row has too few loads to keep the memory busy.
+    if (const int64_t next = at + grid_blocks() * width;
+        inside && row + grid_blocks() < k.sum.rows) {
+      prefetch(elements<typename Access::Bits>(k.grad_out) + next / Access::width);
+      prefetch(elements<typename SumAccess::Bits>(k.sum) + next / Access::width);
+      if (present(k.grad_sum))
+        prefetch(elements<typename Access::Bits>(k.grad_sum) + next / Access::width);
+    }
     const uint32_t stream = mask.stream(row);
 
     auto g = Access::widen(grad_out);

@@ -126,13 +126,17 @@ class CudaDevice final : public Gpu {
     if (gpu_workspace_bytes(kernel) > workspace_bytes_) {
       throw RunError("{}: {} was not prepared for this size", info_.name, name_of(kernel));
     }
+    const auto* grouped = std::get_if<kernels::GroupedMatmul>(&kernel);
+    if (grouped != nullptr && providers_.first_for(kernel) + 1 == providers_of(kernel).size()) {
+      return grouped->for_each_group([&](const auto& one) { run(one); });
+    }
     graphs_->add([&] { run_by(providers_.first_for(kernel), context_, kernel); });
     ++kernels_since_mark_;
     if (!graphs_->is_in_graph()) limit_queue();
   }
 
-  void begin_capture(uint64_t key) override {
-    if (uses_graphs_) graphs_->begin(key);
+  void begin_capture(uint64_t key, Recurs recurs) override {
+    if (uses_graphs_) graphs_->begin(key, recurs);
   }
   void end_capture() override {
     graphs_->end();

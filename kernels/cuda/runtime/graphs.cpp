@@ -23,21 +23,21 @@ void Graphs::end() {
 }
 
 Graphs::Mode Graphs::choose_mode() {
-  if (const auto known = graphs_.find(*key_); known != graphs_.end()) {
+  if (const auto known = shelf_->graphs.find(*key_); known != shelf_->graphs.end()) {
     ++launch_count();
     check(cudaGraphLaunch(known->second.get(), stream_), "launching a graph");
     return Mode::replaying;
   }
-  if (captured_kernels_ >= most_kernels) {
-    if (++misses_ < most_misses) return Mode::direct;
-    graphs_.clear();  // CUDA keeps a graph that is still running
-    captured_kernels_ = misses_ = 0;
+  if (shelf_->kernels >= shelf_->most_kernels) {
+    if (++shelf_->misses < shelf_->most_misses) return Mode::direct;
+    shelf_->graphs.clear();  // CUDA keeps a graph that is still running
+    shelf_->kernels = shelf_->misses = 0;
   }
   // Before CUDA 12.4 a graph could take 64 KB of the device's memory for each kernel.
   size_t free = 0, total = 0;
   check(cudaMemGetInfo(&free, &total), "asking for the free memory");
   if (free < least_free_bytes) {
-    captured_kernels_ = most_kernels;
+    shelf_->kernels = shelf_->most_kernels;
     return Mode::direct;
   }
   // Relaxed, since collectives on other streams are polled meanwhile.
@@ -53,8 +53,8 @@ void Graphs::finish_graph() {
   const Resource<cudaGraph_t> owner{captured, cudaGraphDestroy};
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiate(&graph, captured, 0), "instantiating a graph");
-  graphs_.emplace(*key_, Resource<cudaGraphExec_t>{graph, cudaGraphExecDestroy});
-  captured_kernels_ += kernels;
+  shelf_->graphs.emplace(*key_, Resource<cudaGraphExec_t>{graph, cudaGraphExecDestroy});
+  shelf_->kernels += kernels;
   check(cudaGraphLaunch(graph, stream_), "launching a graph");
 }
 

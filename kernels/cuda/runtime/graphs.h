@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "kernels/cuda/runtime/staging.h"
+#include "kernels/device.h"
 
 namespace lockstep::cuda {
 
@@ -17,7 +18,10 @@ class Graphs {
   explicit Graphs(cudaStream_t stream) : stream_(stream) {}
 
   // The kernels up to `end` are the same whenever the key is.
-  void begin(uint64_t key) { key_ = key; }
+  void begin(uint64_t key, Recurs recurs) {
+    key_ = key;
+    shelf_ = recurs == Recurs::throughout ? &lasting_ : &passing_;
+  }
   // Calls `queue`, which queues one kernel, unless a graph has done so.
   void add(const std::function<void()>& queue);
   void end();
@@ -28,22 +32,28 @@ class Graphs {
  private:
   enum class Mode { undecided, direct, capturing, replaying };
 
-  // Bounds the driver's memory on the device. The first keys are likely to be the common ones, so
-  // further ones go without a graph, until they are so many that the run must have changed.
-  static constexpr int64_t most_kernels = 1 << 15;
-  static constexpr int64_t most_misses = 1 << 14;
+  // Bounds the driver's memory on the device. Once it is full, further keys go without a graph,
+  // until they are so many that the run must have changed.
+  struct Shelf {
+    int64_t most_kernels;
+    int64_t most_misses;
+    std::unordered_map<uint64_t, Resource<cudaGraphExec_t>> graphs;
+    int64_t kernels = 0;
+    int64_t misses = 0;
+  };
   static constexpr size_t least_free_bytes = size_t{256} << 20;
 
   Mode choose_mode();
   void finish_graph();
 
   cudaStream_t stream_;
-  std::unordered_map<uint64_t, Resource<cudaGraphExec_t>> graphs_;
+  // Training's first keys are likely to be its common ones. Generating never returns to its first.
+  Shelf lasting_{1 << 15, 1 << 14};
+  Shelf passing_{1 << 12, 64};
+  Shelf* shelf_ = &lasting_;
   std::optional<uint64_t> key_;  // of the present graph
   Mode mode_ = Mode::undecided;
   int kernels_ = 0;  // in the present graph
-  int64_t captured_kernels_ = 0;
-  int64_t misses_ = 0;
 };
 
 }  // namespace lockstep::cuda

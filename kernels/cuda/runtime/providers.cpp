@@ -17,6 +17,8 @@ using kernels::Kernel;
 template <class K>
 constexpr bool is_product = std::is_same_v<K, kernels::Matmul>;
 template <class K>
+constexpr bool is_grouped = std::is_same_v<K, kernels::GroupedMatmul>;
+template <class K>
 constexpr bool is_attention =
     std::is_same_v<K, kernels::Attention> || std::is_same_v<K, kernels::AttentionBackward>;
 
@@ -27,7 +29,7 @@ void run_elementwise(Context context, const Kernel& kernel) {
   context.plain = plain;
   std::visit(
       [&]<class K>(const K& k) {
-        if constexpr (!is_product<K> && !is_attention<K>) run(context, k);
+        if constexpr (!is_product<K> && !is_grouped<K> && !is_attention<K>) run(context, k);
       },
       kernel);
 }
@@ -53,6 +55,32 @@ constexpr Provider matmul_providers[] = {
     {"cuBLASLt's third algorithm", nullptr, always, run_cublas_lt<2>},
     {"the plain kernel", nullptr, always, run_plain_product}};
 
+bool suits_one_launch(const Hardware& hardware, const Kernel& kernel) {
+  const auto& k = std::get<kernels::GroupedMatmul>(kernel);
+  const kernels::Matmul& all = k.all;
+  // A larger matrix fills the GPU by itself, and cuBLASLt is then faster.
+  constexpr int64_t largest_matrix = 8 << 20;
+  return hardware.has_warpgroups && all.a.dtype != DType::f32 &&
+         all.out.dtype == (all.transpose_a ? DType::f32 : all.a.dtype) &&
+         (all.transpose_a ? all.out : all.b).count() <= largest_matrix * k.groups() &&
+         std::ranges::all_of(std::array{all.a, all.b, all.out},
+                             [](const Tensor& t) { return has_aligned_heads(t.cols, {t}); });
+}
+
+void run_in_one_launch(Context context, const Kernel& kernel) {
+  run_hopper(context, std::get<kernels::GroupedMatmul>(kernel));
+}
+
+// For self-checks. In a run, the device gives each group to the providers of a single product.
+void run_each_group(Context context, const Kernel& kernel) {
+  std::get<kernels::GroupedMatmul>(kernel).for_each_group(
+      [&](const Kernel& one) { providers_of(one).back().run(context, one); });
+}
+
+constexpr Provider grouped_providers[] = {
+    {"wgmma", "LOCKSTEP_CUDA_WARPGROUPS", suits_one_launch, run_in_one_launch},
+    {"a product for each group", nullptr, always, run_each_group}};
+
 template <class Use>
 auto with_attention(const Kernel& kernel, Use use) {
   const auto* backward = std::get_if<kernels::AttentionBackward>(&kernel);
@@ -67,17 +95,18 @@ bool suits(const Hardware& hardware, const Kernel& kernel) {
     const int oldest = by == Instruction::wmma && k.q.dtype == DType::f16 ? 70 : 80;
     if (k.q.dtype == DType::f32 || hardware.architecture < oldest) return false;
     if (by == Instruction::wmma) return true;
-    if (k.head_size > 128 || !has_aligned_heads(pass) || !(k.scale > 0)) return false;
-    return by == Instruction::mma ||
-           (hardware.has_warpgroups &&
-            suits_warpgroups(flash_head_size(k.head_size), k.bias.cols > 0));
+    if (!has_aligned_heads(pass) || !(k.scale > 0)) return false;
+    if (by == Instruction::mma) return k.head_size <= 128;
+    // A warpgroup reads rows of 128 bytes, and has no registers for both a wide head and a bias.
+    return hardware.has_warpgroups && k.head_size > 32 && (!k.bias || k.head_size <= 64);
   });
 }
 
 template <Instruction by>
 void run_attention(Context context, const Kernel& kernel) {
   with_attention(kernel, [&](const auto& pass, const kernels::Attention& k) {
-    if (by == Instruction::wgmma || by == Instruction::mma) return run_flash(context, pass, by);
+    if (by == Instruction::wgmma) return run_hopper(context, pass);
+    if (by == Instruction::mma) return run_flash(context, pass);
     if (by == Instruction::fma) {
       note_slow_path(context,
                      suits<Instruction::wmma>(context.hardware, kernel)
@@ -106,6 +135,7 @@ std::span<const Provider> providers_of(const Kernel& kernel) {
   return std::visit(
       []<class K>(const K& /*k*/) -> std::span<const Provider> {
         if (is_product<K>) return matmul_providers;
+        if (is_grouped<K>) return grouped_providers;
         if (is_attention<K>) return attention_providers;
         return elementwise_providers;
       },

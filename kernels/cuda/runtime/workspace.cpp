@@ -38,7 +38,14 @@ struct WorkspaceBytes {
            float_bytes;
   }
   int64_t operator()(const kernels::DeltaRuleBackward& backward) const {
-    return (*this)(backward.forward);
+    const kernels::DeltaRule& rule = backward.forward;
+    const int64_t rows = rule.qkv.rows;
+    const int64_t floats =
+        rows * sweep_sheets * sweep_size + rows / kernels::DeltaRule::chunk * sweep_warps;
+    return std::max((*this)(rule), suits_sweeps(rule) ? floats * rule.heads() * float_bytes : 0);
+  }
+  int64_t operator()(const kernels::CausalConvolutionBackward& backward) const {
+    return convolution_slices(backward.grad_x.rows) * backward.forward.weight.count() * float_bytes;
   }
   int64_t operator()(const kernels::Sum&) const { return most_sum_blocks * double_bytes; }
   int64_t operator()(const kernels::ExactSquares&) const {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "kernels/kernels.h"
 
 // How kernels cut up their work where that decides their workspace. Nothing here depends on the
 // card, so neither do the plan and the order of sums.
@@ -25,6 +25,10 @@ constexpr int64_t norm_backward_blocks(int64_t rows) {
 constexpr int64_t rotary_blocks(int64_t rows) { return std::min<int64_t>(ceil_div(rows, 4), 2048); }
 constexpr int64_t activation_slices(int64_t rows) {
   return std::min<int64_t>(ceil_div(rows, 32), 512);
+}
+
+constexpr int64_t convolution_slices(int64_t rows) {
+  return std::min<int64_t>(ceil_div(rows, 64), 128);
 }
 
 // EmbeddingBackward cuts the sorted rows into segments, which each may leave one fp32 row.
@@ -49,5 +53,14 @@ struct alignas(16) QueryRecord {
 
 // Each has scratch of its own, and takes one task after another.
 inline int64_t delta_blocks(int64_t tasks) { return std::min<int64_t>(tasks, 256); }
+
+// What the delta rule's sweeps leave for each other, going back: this many rows of so many floats
+// for each token and head, and then a float for each chunk, head and warp.
+inline constexpr int sweep_sheets = 5, sweep_size = 128, sweep_warps = 8;
+
+inline bool suits_sweeps(const kernels::DeltaRule& rule) {
+  return rule.qkv.dtype != DType::f32 && rule.key_size <= sweep_size &&
+         rule.value_size() <= sweep_size && rule.value_size() % 4 == 0;
+}
 
 }  // namespace lockstep::cuda

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "kernels/cost.h"
+#include "kernels/cuda/runtime/workspace.h"
 #include "kernels/cuda/self_check/trial.h"
 
 namespace lockstep::cuda {
@@ -39,10 +40,6 @@ std::optional<Check> check_of(const RelativeBias&) { return std::nullopt; }
 std::optional<Check> check_of(const RelativeBiasBackward&) { return std::nullopt; }
 std::optional<Check> check_of(const ExactSquares&) { return std::nullopt; }
 std::optional<Check> check_of(const Dequantize&) { return std::nullopt; }
-std::optional<Check> check_of(const CausalConvolution&) { return std::nullopt; }
-std::optional<Check> check_of(const CausalConvolutionBackward&) { return std::nullopt; }
-std::optional<Check> check_of(const DeltaRule&) { return std::nullopt; }
-std::optional<Check> check_of(const DeltaRuleBackward&) { return std::nullopt; }
 std::optional<Check> check_of(const Route&) { return std::nullopt; }
 std::optional<Check> check_of(const RouteBackward&) { return std::nullopt; }
 std::optional<Check> check_of(const SortByExpert&) { return std::nullopt; }
@@ -52,6 +49,69 @@ Check check_of(const Affine& like) {
             return Affine{t.input(like.x.dtype, 1, length),
                           t.output("out", like.out.dtype, 1, length), 3, 1};
           }};
+}
+
+CausalConvolution convolution_inputs(Trial& t, const CausalConvolution& like) {
+  return {t.input(like.x.dtype, rows, width), t.input(like.x.dtype, width, like.weight.cols),
+          t.column({0, 1, 2, 3, 4, 5, 0, 0, 1, 2, -1})};
+}
+
+Check check_of(const CausalConvolution& like) {
+  return {like.x.dtype, "", [&](Trial& t) {
+            CausalConvolution k = convolution_inputs(t, like);
+            k.out = t.output("out", like.x.dtype, rows, width);
+            return k;
+          }};
+}
+
+Check check_of(const CausalConvolutionBackward& like) {
+  return {like.grad_x.dtype, "", [&, dtype = like.grad_x.dtype](Trial& t) {
+            return CausalConvolutionBackward{
+                convolution_inputs(t, like.forward),
+                t.input(dtype, rows, width),
+                t.output("grad_x", dtype, rows, width),
+                {t.output("grad_weight", f32, width, like.forward.weight.cols)}};
+          }};
+}
+
+// Two heads, which share their keys and fade slowly.
+DeltaRule delta_inputs(Trial& t, const DeltaRule& like) {
+  constexpr int32_t tokens = DeltaRule::chunk + 5;
+  const DType dtype = like.qkv.dtype;
+  return {.qkv = t.input(dtype, tokens, 2 * (like.key_size + like.value_size())),
+          .gates = t.input(dtype, tokens, 4),
+          .log_rates = t.input(dtype, 1, 2, -3, -2),
+          .step_biases = t.input(dtype, 1, 2),
+          .offsets = t.column({0, 2, tokens}),
+          .key_heads = 1,
+          .key_size = like.key_size};
+}
+
+std::optional<Check> check_of(const DeltaRule& like) {
+  if (!suits_sweeps(like)) return std::nullopt;
+  return Check{like.qkv.dtype, "", [&](Trial& t) {
+                 DeltaRule k = delta_inputs(t, like);
+                 k.out = t.output("out", k.qkv.dtype, k.qkv.rows, 2 * like.value_size());
+                 k.states = t.output("states", f32, 1, k.key_size * k.out.cols);
+                 return k;
+               }};
+}
+
+std::optional<Check> check_of(const DeltaRuleBackward& like) {
+  if (!suits_sweeps(like.forward)) return std::nullopt;
+  return Check{like.grad_qkv.dtype, "", [&, dtype = like.grad_qkv.dtype](Trial& t) {
+                 DeltaRule k = delta_inputs(t, like.forward);
+                 const int64_t tokens = k.qkv.rows;
+                 k.out = t.input(dtype, tokens, 2 * like.forward.value_size());
+                 k.states = t.input(f32, 1, k.key_size * k.out.cols);
+                 t.run_plain(k);
+                 return DeltaRuleBackward{k,
+                                          t.input(dtype, tokens, k.out.cols),
+                                          t.output("grad_qkv", dtype, tokens, k.qkv.cols),
+                                          t.output("grad_gates", dtype, tokens, k.gates.cols),
+                                          t.output("rate_terms", f32, tokens, 2),
+                                          t.output("bias_terms", f32, tokens, 2)};
+               }};
 }
 
 Combine combine_inputs(Trial& t, DType dtype) {
@@ -93,6 +153,28 @@ Check check_of(const Matmul& like) {
                   word_if(like.transpose_a, ", a^T"), word_if(like.transpose_b, ", b^T"),
                   word_if(like.bias.cols > 0, ", bias"), word_if(like.accumulate, ", accumulating"),
                   word_if(like.addend.cols > 0, ", addend"))};
+}
+
+Check check_of(const GroupedMatmul& grouped) {
+  const Matmul& like = grouped.all;
+  return {
+      like.a.dtype,
+      fmt::format("{}{}", word_if(like.transpose_a, ", a^T"), word_if(like.transpose_b, ", b^T")),
+      [&](Trial& t) {
+        static constexpr std::array offsets{0, 7, 7, 140};
+        constexpr int64_t groups = 3, tokens = 140, outputs = 264;
+        const DType dtype = like.a.dtype;
+        Matmul k{.a = t.input(dtype, tokens, width),
+                 .transpose_a = like.transpose_a,
+                 .transpose_b = like.transpose_b,
+                 .accumulate = like.transpose_a};
+        k.b = like.transpose_b
+                  ? t.input(dtype, groups * outputs, width)
+                  : t.input(dtype, like.transpose_a ? tokens : groups * width, outputs);
+        k.out =
+            t.output("out", like.out.dtype, like.transpose_a ? groups * width : tokens, outputs);
+        return GroupedMatmul{k, t.column({offsets.begin(), offsets.end()}), offsets};
+      }};
 }
 
 Check check_of(const ColumnSum& like) {

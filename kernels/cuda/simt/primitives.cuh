@@ -58,6 +58,11 @@ __device__ __forceinline__ void store_global(void* to, float4 value) {
   store_global(to, reinterpret_cast<const uint4&>(value));
 }
 
+// Starts to bring the 128 bytes around an address into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
 // Two floats as a register of __half or __nv_bfloat16, rounded to nearest even, and back.
 template <class T>
 __device__ __forceinline__ uint32_t pack(float low, float high) {
@@ -89,6 +94,13 @@ __device__ __forceinline__ float fast_exp2(float x) {
 __device__ __forceinline__ float fast_reciprocal(float x) {
   float y;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// 1 / sqrt(x) to 2 ulp, without a branch. Subnormal inputs count as 0.
+__device__ __forceinline__ float fast_reciprocal_root(float x) {
+  float y;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 

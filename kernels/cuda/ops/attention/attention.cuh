@@ -82,7 +82,7 @@ struct TileCoord {
   int sight;
 
   // Under a causal mask late queries and early keys have the most work, so they start first.
-  // Tiles of one head are neighbours, which keeps what they stream in the L2 cache.
+  // The tiles of a few heads are neighbours, which keeps what they stream in the L2 cache.
   static __device__ TileCoord of_queries(const AttentionProblem& p, unsigned block, int rows) {
     const Slot slot(p.query_offsets, p.q.rows, p.query_heads, block, rows);
     TileCoord coord(p, slot, (slot.tiles - 1 - slot.tile) * rows);
@@ -106,7 +106,8 @@ struct TileCoord {
   __device__ int first_to_see(int key) const {
     return greater((key < open_keys ? key + 1 - sight : key) - position(0), 0);
   }
-  __device__ int end_to_see(int key) const { return lesser(key + sight - position(0), queries); }
+  __device__ int window_end(int key) const { return key + sight - position(0); }
+  __device__ int end_to_see(int key) const { return lesser(window_end(key), queries); }
   // In the tensors. Queries beyond the sequence's end stand in for its last, so they can be read.
   __device__ int64_t query_row(int query) const {
     return query_offset + lesser(query, queries - 1);
@@ -133,8 +134,11 @@ struct TileCoord {
       is_padding = sequence == end - 1;
       tiles = static_cast<int>(first_tile(sequence + 1) - first_tile(sequence));
       const auto within = static_cast<int>(block - first_tile(sequence) * heads);
-      head = within / tiles;
-      tile = within % tiles;
+      constexpr int most_together = 16;
+      const int first_head = within / tiles & -most_together, rest = within - first_head * tiles;
+      const int together = lesser(static_cast<int>(heads) - first_head, most_together);
+      head = first_head + rest % together;
+      tile = rest / together;
     }
   };
 

@@ -11,16 +11,6 @@ namespace lockstep::cuda {
 // through shared memory.
 enum class Instruction { wgmma, mma, wmma, fma };
 
-// The head size that flash attention is compiled for. Narrower heads are padded with zeros.
-constexpr int64_t flash_head_size(int64_t head_size) {
-  return head_size <= 32 ? 32 : head_size <= 64 ? 64 : 128;
-}
-
-// A warpgroup reads rows of 128 bytes, and has no registers for both the widest head and a bias.
-constexpr bool suits_warpgroups(int64_t flash_size, bool biased) {
-  return flash_size == 64 || (flash_size == 128 && !biased);
-}
-
 // Whether each head's rows start and end on 16 bytes, in a 16-bit type.
 inline bool has_aligned_heads(int64_t head_size, std::initializer_list<Tensor> tensors) {
   return head_size % 8 == 0 && std::ranges::all_of(tensors, [](const Tensor& tensor) {
@@ -35,8 +25,10 @@ inline bool has_aligned_heads(const kernels::AttentionBackward& k) {
          has_aligned_heads(k.forward.head_size, {k.grad_out, k.grad_q, k.grad_k, k.grad_v});
 }
 
-void run_flash(const Context& context, const kernels::Attention& attention, Instruction by);
-void run_flash(const Context& context, const kernels::AttentionBackward& backward, Instruction by);
+void run_hopper(const Context& context, const kernels::Attention& attention);
+void run_hopper(const Context& context, const kernels::AttentionBackward& backward);
+void run_flash(const Context& context, const kernels::Attention& attention);
+void run_flash(const Context& context, const kernels::AttentionBackward& backward);
 void run_tiled(const Context& context, const kernels::Attention& attention, Instruction by);
 void run_tiled(const Context& context, const kernels::AttentionBackward& backward, Instruction by);
 

@@ -7,96 +7,58 @@ using namespace flash;
 
 constexpr int step_keys = 64;
 
-constexpr Occupancy occupancy(int head_size, bool biased) {
-  return head_size == 64 && !biased ? Occupancy{2, 2} : Occupancy{1, 2};
-}
-
-// One query's softmax so far, in base 2. Each of the row's threads keeps its own part of the sum.
-struct RunningSoftmax {
-  float top = -INFINITY;
-  float sum = 0;
-};
-
 template <class S>
 __device__ __forceinline__ void attend(const AttentionProblem& p) {
   const TileCoord coord = TileCoord::of_queries(p, blockIdx.x, S::block_rows);
   if (coord.first >= coord.queries) return;
   const int key_head = coord.head / p.group;
-  const OwnRows<S> own;
-  const int first_query = coord.first + own.of_warp;
-  const int keys_seen = own.keys_seen(coord);
-  const float scale = p.scale * log2_e;
+  const int own_row = warp_index() * S::warp_rows, first_query = coord.first + own_row;
+  const int keys_seen = keys_seen_by_warp<S>(coord, first_query);
+  const auto own_rows = [&](const Tensor& of, int first) {
+    return head_rows<S>(p, of, coord.head, coord.query_offset, coord.queries, first);
+  };
 
-  const Tile<S> queries{warpgroup::aligned_shared()};
+  const Tile<S> queries{dynamic_shared<std::byte>()};
   const KeyStream<S, step_keys> stream{queries.from_row(S::block_rows)};
-  queries.template start_loading<S::block_rows>(
-      {p, p.q, coord.head, coord.query_offset, coord.queries, coord.first});
+  queries.template start_loading<S::block_rows>(own_rows(p.q, coord.first));
   stream.start_loading(p, coord, key_head, stream.begin(coord));
-  uint32_t dropout_streams[S::thread_rows] = {};
-  if (p.dropout.active()) {
-    for_each_row<S>([&](int r) {
-      dropout_streams[r] = p.dropout.stream(coord.query_row(first_query + row_of(r)), coord.head);
-    });
-  }
-  finish_loading<S>();
+  RunningSoftmax<S> softmax(p, coord, first_query);
+  finish_loading();
 
-  const OwnQueries<S> q(queries.from_row(own.of_team));
+  const Fragments<S, S::size> q(queries.from_row(own_row));
   Accumulator<S, S::size> out{};
-  RunningSoftmax softmax[S::thread_rows];
   for (int first = stream.begin(coord); first < stream.end(coord); first += step_keys) {
     stream.start_loading(p, coord, key_head, first + step_keys);
     if (first < keys_seen) {
       Accumulator<S, step_keys> s;
-      start_dot_rows(s, q, stream.keys(first));
-      finish(s);
+      dot_rows(s, q, stream.keys(first));
       add_bias_and_mask(s, p, coord, first_query, first);
-      for_each_row<S>([&](int r) {
-        float greatest = -INFINITY;
-        s.in_row(r, [&](float x, int) { greatest = fmaxf(greatest, x); });
-        const float top = fmaxf(softmax[r].top, scale * reduce_lanes<Max, row_lanes>(greatest));
-        const float origin = origin_of(top);
-        const float correction = fast_exp2(softmax[r].top - origin);
-        softmax[r] = {top, softmax[r].sum * correction};
+      softmax.weigh(s, p, first, [&](int r, float correction) {
         out.in_row(r, [&](float& x, int) { x *= correction; });
-        s.in_row(r, [&](float& x, int) { softmax[r].sum += x = fast_exp2(x * scale - origin); });
       });
-      if (p.dropout.active()) {
-        for_each_row<S>([&](int r) { drop_in_row(s, r, p.dropout, dropout_streams[r], first); });
-      }
-      start_weighted_rows(out, s, stream.values(first));
-      finish(out);
+      add_weighted_rows(out, s, stream.values(first));
     }
-    finish_loading<S>();
+    finish_loading();
   }
   if (first_query >= coord.queries) return;
-
-  for_each_row<S>([&](int r) {
-    softmax[r].sum = reduce_lanes<Add, row_lanes>(softmax[r].sum);
-    const int query = first_query + row_of(r);
-    if (column_of(0) != 0 || query >= coord.queries) return;
-    elements<float>(p.log_sum_exp)[coord.query_row(query) * p.query_heads + coord.head] =
-        (softmax[r].top + log2f(softmax[r].sum)) * ln_2;
-  });
-  const auto share = [&](int r) {
-    return softmax[r].sum == 0 ? 0 : p.dropout.keep_scale * fast_reciprocal(softmax[r].sum);
-  };
-  queries.from_row(own.of_warp)
-      .store(out, share, {p, p.out, coord.head, coord.query_offset, coord.queries, first_query});
+  softmax.finish(p, coord, first_query);
+  queries.from_row(own_row).store(
+      out, [&](int r) { return softmax.share(p, r); }, own_rows(p.out, first_query));
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::threads, S::blocks_at_once) attend_flash(AttentionProblem p) {
-  if constexpr (is_compiled<S>) attend<S>(p);
+__global__ void __launch_bounds__(S::threads, 1) attend_flash(AttentionProblem p) {
+  if constexpr (compiled_for_sm80) attend<S>(p);
 }
 
 }  // namespace
 
-void run_flash(const Context& context, const kernels::Attention& attention, Instruction by) {
+void run_flash(const Context& context, const kernels::Attention& attention) {
   if (attention.q.rows == 0) return;
   const AttentionProblem p(attention);
-  with_shape<occupancy>(p, by, [&]<class S>(S) {
+  with_shape(p, [&]<class S>(S) {
     constexpr int64_t bytes = bytes_of<S>(S::block_rows + KeyStream<S, step_keys>::buffer_rows);
-    static_assert(bytes <= S::most_shared_bytes);
+    static_assert(bytes <= most_shared_bytes);
     launch(context, attend_flash<S>, {p.query_blocks(S::block_rows), S::threads, bytes}, p);
   });
 }

@@ -53,6 +53,8 @@ void store_aligned(void* to, Word value) {
 inline void store_global(void* to, uint4 value) { store_aligned(to, value); }
 inline void store_global(void* to, float4 value) { store_aligned(to, value); }
 
+inline void prefetch(const void* /*global*/) {}
+
 template <class T>
 uint32_t pack(float low, float high) {
   return sim::ptx::cvt_pair(low, high, simulated_type<T>);
@@ -66,6 +68,8 @@ float2 unpack(uint32_t pair) {
 inline float fast_exp2(float x) { return sim::ptx::ex2_approx_ftz(x); }
 
 inline float fast_reciprocal(float x) { return sim::ptx::rcp_approx_ftz(x); }
+
+inline float fast_reciprocal_root(float x) { return fast_reciprocal(std::sqrt(x)); }
 
 template <class T>
 void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
