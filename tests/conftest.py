@@ -3,6 +3,7 @@ import gc
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -18,7 +19,12 @@ from harness import ROOT, Program, tiny_deck  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--build", default=ROOT / "build" / "release", help="the build folder")
-    parser.addoption("--gpu", action="store_true", help="also run the tests that need a real GPU")
+    parser.addoption("--gpu", action="store_true", help="use a real GPU, also as the simulator")
+
+
+def pytest_itemcollected(item):
+    if "simulator" in item.fixturenames:
+        item.add_marker("cuda")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -38,7 +44,9 @@ def build(request):
 
 @pytest.fixture
 def lockstep(build, tmp_path):
-    return Program(build / "lockstep", tmp_path)
+    """On the CPU, also where there is a GPU."""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if shutil.which("nvidia-smi") else {}
+    return Program(build / "lockstep", tmp_path, env=hidden)
 
 
 def require_nccl(build):
@@ -62,14 +70,31 @@ class Simulator(Program):
         run = self.train("device=cuda", *overrides, env=env, **options)
         return run, [json.loads(file.read_text()) for file in sorted(folder.iterdir())]
 
+    def plan_for(self, *overrides, deck=None, ranks=None, **_):
+        words = [*(deck or tiny_deck()), "device=cuda", *overrides, "--ranks", ranks or 1, "--json"]
+        return json.loads(self("plan", *words).stdout)
+
     def train_as_planned(self, *overrides, deck=None, ranks=None, **options):
         """Holds the fullest rank to `plan`. Gives the run, the plan and each rank's bytes."""
         run, reports = self.counted(*overrides, deck=deck, ranks=ranks, **options)
-        words = [*(deck or tiny_deck()), "device=cuda", *overrides, "--ranks", ranks or 1, "--json"]
-        plan = json.loads(self("plan", *words).stdout)
+        plan = self.plan_for(*overrides, deck=deck, ranks=ranks)
         allocated = [report["bytes_at_last_launch"] for report in reports]
         assert max(allocated) == plan["peak_bytes"] - plan["reserve_bytes"]
         return run, plan, allocated
+
+
+class Card(Simulator):
+    """Takes the simulator's place, in tests that need none of its counts or planted faults."""
+
+    def __call__(self, *arguments, env=None, **options):
+        if any(name.startswith("LOCKSTEP_SIM_") for name in env or {}):
+            pytest.skip("it needs the simulator itself")
+        env = {"LOCKSTEP_STRICT_KERNELS": "1", "LOCKSTEP_SHARE_GPU": "1", **(env or {})}
+        return Program.__call__(self, *arguments, env=env, **options)
+
+    def train_as_planned(self, *overrides, **options):
+        run = self.train("device=cuda", *overrides, **options)
+        return run, self.plan_for(*overrides, **options), None
 
 
 @pytest.fixture
@@ -79,8 +104,10 @@ def nccl(build):
 
 
 @pytest.fixture
-def simulator(build, tmp_path):
+def simulator(build, tmp_path, request):
     """The same program on the device simulator."""
+    if request.config.getoption("--gpu"):
+        return Card(build / "lockstep", tmp_path, runs=100)  # in other folders than `lockstep`'s
     if not (build / "lockstep-sim").exists():
         pytest.skip("this build has no CUDA back end, and so no simulator")
     return Simulator(build / "lockstep-sim", tmp_path)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,6 +41,13 @@ def mesh(tensor=1, context=1, pipeline=1):
         f"parallel.context={context}",
         f"parallel.pipeline={pipeline}",
     ]
+
+
+def slow(*values, **options):
+    """A test's parameters, for a case that repeats a quick one."""
+    import pytest  # the acceptance job's scripts use this module without it
+
+    return pytest.param(*values, **options, marks=pytest.mark.slow)
 
 
 def read_records(output, event):
@@ -82,6 +89,7 @@ class Program:
     path: Path
     folder: Path  # the working directory
     runs: int = 0
+    env: dict = field(default_factory=dict)  # for every call
 
     def __call__(self, *arguments, ranks=None, expect=0, env=None, stdin=None, timeout=600):
         """Runs it, under mpirun if `ranks` is given. `expect` is the exit code; None for any."""
@@ -90,7 +98,7 @@ class Program:
         result = subprocess.run(
             command,
             cwd=self.folder,
-            env={**os.environ, **MPI_ENVIRONMENT, **(env or {})},
+            env={**os.environ, **MPI_ENVIRONMENT, **self.env, **(env or {})},
             input=stdin or "",
             capture_output=True,
             encoding="utf-8",

@@ -8,7 +8,7 @@ import shard_files
 from check import differences
 from families.gpt2 import Gpt2
 from family import each_family
-from harness import TINY
+from harness import TINY, slow
 from trial import Trial
 
 # DailyDialog's examples, in tokens, at these shares of them: all, and the reply.
@@ -23,7 +23,7 @@ def comparable(run):
     ]
 
 
-@pytest.mark.parametrize("family", each_family())
+@pytest.mark.parametrize("family", each_family("xlmroberta", "gpt2", "qwen3", "t5", "xlnet"))
 def test_padding_changes_nothing_in_fp32(lockstep, simulator, family):
     trial = Trial.of_random_model(family, lockstep.folder)
     settings = [*family.dropout, "train.steps=4"]
@@ -51,7 +51,7 @@ CONFIGS = {
 }
 
 
-@pytest.mark.parametrize(("model", "ranks"), [("gpt2", 1), ("gpt2", 2), ("xlnet", 1)])
+@pytest.mark.parametrize(("model", "ranks"), [("gpt2", 1), slow("gpt2", 2), slow("xlnet", 1)])
 def test_nine_micro_batches_in_ten_replay_after_50_steps(simulator, model, ranks):
     write_dialogues(simulator.folder / "dialogues.h5", 800)
     deck = [

@@ -107,11 +107,14 @@ class Family:
         return {"accuracy": (logits.argmax(-1) == labels).double().mean().item()}
 
 
-def each_family():
-    """As parameters of a test."""
+def each_family(*quick):
+    """As parameters of a test. All but the `quick` ones, by default the basic ones, are slow."""
+    families = all_families()
+    quick = quick or [family.name for family in families if family.basic]
+    assert set(quick) <= {family.name for family in families}
     return [
-        pytest.param(family, id=family.name, marks=() if family.basic else pytest.mark.slow)
-        for family in all_families()
+        pytest.param(family, id=family.name, marks=() if family.name in quick else pytest.mark.slow)
+        for family in families
     ]
 
 

@@ -67,6 +67,8 @@ def test_bf16(lockstep, trial):
     trial.check_steps(trial.train(lockstep, "precision=bf16"), "bf16")
 
 
+# The quick tests have each family in fp16 on one simulated GPU, and a few on several.
+@pytest.mark.slow
 def test_fp16_on_the_simulator(simulator, trial):
     run = trial.train(simulator, "device=cuda", "precision=fp16", *SIXTEEN_BITS, ranks=2)
     trial.check_steps(run, "fp16")
@@ -95,17 +97,17 @@ def test_fast_kernels_on_the_simulator(simulator, fast_trial):
 
 @pytest.mark.skipif("not config.getoption('--gpu')", reason="it needs --gpu")
 class TestOnAGpu:
-    def test_fp32(self, lockstep, trial):
+    def test_fp32(self, simulator, trial):
         run = trial.train(
-            lockstep, "device=cuda", "memory.zero=3", "memory.recompute=block", ranks=1
+            simulator, "device=cuda", "memory.zero=3", "memory.recompute=block", ranks=1
         )
         trial.check_steps(run)
         trial.check_export(run)
 
     @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-    def test_fast_kernels(self, lockstep, fast_trial, precision):
+    def test_fast_kernels(self, simulator, fast_trial, precision):
         settings = ["device=cuda", f"precision={precision}", *SIXTEEN_BITS]
-        fast_trial.check_steps(fast_trial.train(lockstep, *settings, ranks=1), precision)
+        fast_trial.check_steps(fast_trial.train(simulator, *settings, ranks=1), precision)
 
 
 @pytest.fixture(scope="module")

@@ -61,7 +61,7 @@ def test_each_axis_alone(lockstep, trial_of, name, axis):
     check(trial_of(name), lockstep, f"parallel.{axis}=2", ranks=2)
 
 
-@pytest.mark.parametrize("family", each_family())
+@pytest.mark.parametrize("family", each_family("bert", "gpt2", "qwen3", "flant5", "xlnet"))
 def test_all_axes_on_eight_ranks(lockstep, trial_of, family):
     name = family.name
     strategy = STRATEGIES[list(FAMILIES).index(name) % len(STRATEGIES)]

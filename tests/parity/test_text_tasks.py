@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 from check import differences
-from harness import ROOT, mesh
+from harness import ROOT, mesh, slow
 from safetensors.torch import load_file
 from text_tasks import KINDS
 from trial import Trial
@@ -46,7 +46,9 @@ def test_one_rank_and_three(lockstep, trial_of, name):
         trial.check_export(run)
 
 
-@pytest.mark.parametrize("name", ["RobertaLists", "BertTags", "T5Texts", "Gpt2Preferences"])
+@pytest.mark.parametrize(
+    "name", [slow("RobertaLists"), "BertTags", slow("T5Texts"), "Gpt2Preferences"]
+)
 def test_all_axes(lockstep, trial_of, name):
     trial = trial_of(name)
     run = trial.train(lockstep, *mesh(2, 2, 2), "memory.reuse=false", ranks=8)

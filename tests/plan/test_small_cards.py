@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import ROOT, mesh
+from harness import ROOT, mesh, slow
 from mesh.test_planning import LLAMA_8B, LLAMA_70B
 from plan.test_plan import GIB, plan
 
@@ -18,8 +18,8 @@ NEW = ["model.from=null", f"model.config={json.dumps(SMALL_LLAMA)}"]
     ("ranks", "settings", "levels"),
     [
         (1, [], ["optimizer", "gradients", "weights"]),
-        (1, ["precision=fp32", "memory.recompute=none"], ["optimizer", "weights"]),
-        (1, ["optimizer.name=muon"], ["weights"]),
+        slow(1, ["precision=fp32", "memory.recompute=none"], ["optimizer", "weights"]),
+        slow(1, ["optimizer.name=muon"], ["weights"]),
         (1, ["lora.rank=4", "lora.quantize=nf4"], ["weights"]),
         (2, ["memory.zero=3", "optimizer.state=bf16", *mesh()], ["weights"]),
         (2, ["memory.zero=0", *mesh(pipeline=2)], ["weights"]),
