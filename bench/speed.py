@@ -18,24 +18,10 @@ from typing import Any
 from pytorch.contenders import Lockstep
 from pytorch.settings import Settings
 from recipes import runs
+from recipes.families import FAMILIES
 from recipes.workloads import WORKLOADS, Workload, as_toy
 
-# The shape of Llama 3.2 1B.
-LLAMA_1B = {
-    "model_type": "llama",
-    "vocab_size": 128256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 4096,
-    "tie_word_embeddings": True,
-}
-MODELS = {
-    "gpt2": WORKLOADS["gpt2"],
-    "llama": Workload("Llama 1B", "causal_lm", LLAMA_1B, {"cuda": 8}, 4096),
-}
+MODELS = {"gpt2": WORKLOADS["gpt2"], "llama": FAMILIES["llama-1b"]}
 TIMED_STEPS = {"gpt2": 20, "llama": 6}
 PROFILED_STEPS = 2
 # After the profile, more steps warm up: it is then that graphs are captured.

@@ -102,6 +102,12 @@ def predict(request: Request, bench: Bench) -> list[Row]:
     if bench.options.toy:
         sizes = min(request.prompts, TOY_PROMPTS), min(request.new_tokens, TOY_TOKENS)
         request = Request(workloads.as_toy(request.workload), *sizes, request.sampling)
+    elif bench.options.device == "cuda" and request.workload.lengths == PROMPT_LENGTHS:
+        # A GPU writes 64 tokens in less time than its start-up varies by.
+        longer = (
+            replace(request.workload, max_length=1024) if request.new_tokens else request.workload
+        )
+        request = replace(request, workload=longer, new_tokens=12 * request.new_tokens)
     jobs, commands = zip(
         *(make_job(bench, each) for each in (least_of(request), request)), strict=True
     )

@@ -13,6 +13,18 @@ SMALL = {
     "pad_token_id": 0,
     "eos_token_id": 1,
 }
+# The shape of Llama 3.2 1B, which is for a GPU.
+LLAMA_1B = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 4096,
+    "tie_word_embeddings": True,
+}
 GEMMA_3 = {"hidden_size": 640, "num_hidden_layers": 6, "sliding_window": 512}
 GEMMA_3 |= {"num_attention_heads": 4, "num_key_value_heads": 1}
 QWEN_3_5 = {"hidden_size": 1024, "intermediate_size": 3584, "linear_num_value_heads": 16}
@@ -39,6 +51,7 @@ FAMILIES = {
     "modernbert": encoder(
         "ModernBERT base's layers", "modernbert", 1, 2048, vocab_size=50368, num_hidden_layers=6
     ),
+    "llama-1b": Workload("Llama 1B", "causal_lm", LLAMA_1B, {"cpu": 1, "cuda": 8}, 4096),
     # These three have the same active parameters.
     "mixtral": decoder("A small Mixtral", "mixtral", 4, 512, intermediate_size=1024),
     "qwen3-moe": decoder("A small Qwen3-MoE", "qwen3_moe", 4, 512, **EXPERTS),
