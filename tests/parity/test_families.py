@@ -67,7 +67,7 @@ def test_bf16(lockstep, trial):
     trial.check_steps(trial.train(lockstep, "precision=bf16"), "bf16")
 
 
-# The quick tests have each family in fp16 on one simulated GPU, and a few on several.
+# The quick tests have each kind of model in fp16 on one simulated GPU, and a few on several.
 @pytest.mark.slow
 def test_fp16_on_the_simulator(simulator, trial):
     run = trial.train(simulator, "device=cuda", "precision=fp16", *SIXTEEN_BITS, ranks=2)
@@ -90,6 +90,9 @@ def fast_trial(family, tmp_path_factory):
     return Trial.of_random_model(family, folder, FAST_HEAD_SIZE, lengths)
 
 
+@pytest.mark.parametrize(
+    "family", each_family("bert", "gpt2", "qwen3", "t5", "xlnet"), scope="module"
+)
 def test_fast_kernels_on_the_simulator(simulator, fast_trial):
     run = fast_trial.train(simulator, "device=cuda", "precision=fp16", *SIXTEEN_BITS)
     fast_trial.check_steps(run, "fp16")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from check import differences
 from family import all_families, each_family
-from harness import mesh
+from harness import mesh, slow
 from trial import Trial
 
 FAMILIES = {family.name: family for family in all_families()}
@@ -81,7 +81,7 @@ def test_sizes_that_do_not_divide(lockstep, trial_of, name, axes, ranks, strateg
     check(trial_of(name), lockstep, *axes, *STRATEGIES[strategy], ranks=ranks)
 
 
-@pytest.mark.parametrize("name", ["flant5", "xlnet", "xlmroberta"])
+@pytest.mark.parametrize("name", ["flant5", slow("xlnet"), "xlmroberta"])
 def test_dropout_is_that_of_one_rank(lockstep, trial_of, name):
     trial = trial_of(name)
     alone = trial.train(lockstep, *trial.family.dropout)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from check import EXPECTED, LONG, differences, recorded, train
-from harness import tiny_deck
+from harness import slow, tiny_deck
 
 STRATEGIES = [(zero, recompute) for zero in range(4) for recompute in ("none", "block")]
 
@@ -78,7 +78,10 @@ def test_the_simulator_as_an_old_card(simulator):
     assert run.column("loss_scale") == [65536] * 8
 
 
-@pytest.mark.parametrize(("zero", "recompute"), STRATEGIES)
+@pytest.mark.parametrize(
+    ("zero", "recompute"),
+    [each if each[0] % 2 == (each[1] == "block") else slow(*each) for each in STRATEGIES],
+)
 def test_every_memory_strategy_on_the_simulator(simulator, zero, recompute):
     number = STRATEGIES.index((zero, recompute))
     settings = [f"memory.zero={zero}", f"memory.recompute={recompute}", "batch.micro_tokens=45"]

@@ -57,7 +57,9 @@ def test_all_axes(lockstep, trial_of, name):
     trial.check_export(run)
 
 
-@pytest.mark.parametrize("name", ["RobertaLists", "LlamaScores", "T5Texts", "LlamaMessages"])
+@pytest.mark.parametrize(
+    "name", ["RobertaLists", slow("LlamaScores"), slow("T5Texts"), "LlamaMessages"]
+)
 def test_fp16_on_the_simulator(simulator, trial_of, name):
     settings = ["device=cuda", "precision=fp16", "loss_scale.initial=64"]
     run = trial_of(name).train(simulator, *settings)
