@@ -15,8 +15,8 @@ constexpr DType sixteen_bits[] = {DType::f16, DType::bf16};
 // The heads are few, because the reference takes far longer than any kernel.
 std::vector<AttentionSetup> long_setups() {
   // Many times more tiles than multiprocessors.
-  std::vector<int32_t> ragged;
-  for (int32_t i = 0; i < 300; ++i) ragged.push_back(i % 25 == 0 ? 250 - i / 2 : i * i % 41);
+  std::vector<int32_t> ragged(300);
+  for (int32_t i = 0; i < 300; ++i) ragged[i] = i % 25 == 0 ? 250 - i / 2 : i * i % 41;
   return {
       {.name = "head_64_ragged",
        .queries = ragged,

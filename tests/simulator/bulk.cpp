@@ -35,7 +35,7 @@ struct TensorCopy {
       bool is_inside = true;
       uint64_t offset = 0;  // it wraps
       for (size_t d = 0; d < at.size(); ++d) {
-        const auto index = static_cast<uint64_t>(at.at(d) + (d == 1 ? row : 0));
+        const auto index = static_cast<uint64_t>(at.at(d)) + (d == 1 ? row : 0);
         is_inside = is_inside && index < map.sizes.at(d);
         offset += index * (d == 0 ? 2 : map.strides.at(d - 1));
       }
@@ -83,11 +83,11 @@ Mbarrier& mbarrier_at(void* address) {
   return found->second;
 }
 
-CUresult encode(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank, void* start,
-                const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
-                const cuuint32_t* steps, CUtensorMapInterleave interleave,
-                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion /*promotion*/,
-                CUtensorMapFloatOOBfill fill) {
+CUresult encode_tiled(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank, void* start,
+                      const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
+                      const cuuint32_t* steps, CUtensorMapInterleave interleave,
+                      CUtensorMapSwizzle swizzle, CUtensorMapL2promotion /*promotion*/,
+                      CUtensorMapFloatOOBfill fill) {
   if (type != CU_TENSOR_MAP_DATA_TYPE_UINT16 || rank != 5 || 2 * box[0] != box_row_bytes ||
       std::count(box + 2, box + rank, 1) != rank - 2 ||
       std::count(steps, steps + rank, 1) != rank || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
@@ -109,7 +109,7 @@ CUresult encode(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank,
 
 }  // namespace
 
-decltype(&cuTensorMapEncodeTiled) const encode_tensor_map = encode;
+decltype(&cuTensorMapEncodeTiled) const encode_tensor_map = encode_tiled;
 
 void forget_mbarriers() { mbarriers().clear(); }
 

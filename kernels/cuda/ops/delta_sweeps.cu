@@ -264,7 +264,7 @@ __global__ void __launch_bounds__(threads) carry_back_rates(DeltaRuleBackward b,
 void run_sweeps(const Context& context, const kernels::DeltaRule& rule) {
   using namespace sweep;
   launch(context, rule.qkv.dtype == DType::f16 ? follow<__half> : follow<__nv_bfloat16>,
-         {rule.sequences() * rule.heads() * head_blocks, threads}, rule);
+         {rule.sequences() * rule.heads() * head_blocks, sweep::threads}, rule);
 }
 
 void run_sweeps(const Context& context, const kernels::DeltaRuleBackward& backward) {
@@ -273,11 +273,11 @@ void run_sweeps(const Context& context, const kernels::DeltaRuleBackward& backwa
   const Sheets sheets{static_cast<float*>(context.workspace), rule.qkv.rows, rule.heads()};
   const int64_t heads = rule.sequences() * rule.heads();
   const auto with = [&]<class T>(T) {
-    launch(context, sweep_columns<T>, {2 * heads * head_blocks, threads}, backward, sheets);
-    launch(context, sweep_rows<T>, {2 * heads * head_blocks, threads}, backward, sheets);
-    launch(context, collect<T>, {ceil_div(rule.qkv.rows * rule.key_heads, warps), threads},
+    launch(context, sweep_columns<T>, {2 * heads * head_blocks, sweep::threads}, backward, sheets);
+    launch(context, sweep_rows<T>, {2 * heads * head_blocks, sweep::threads}, backward, sheets);
+    launch(context, collect<T>, {ceil_div(rule.qkv.rows * rule.key_heads, warps), sweep::threads},
            backward, sheets);
-    launch(context, carry_back_rates<T>, {heads, threads}, backward, sheets);
+    launch(context, carry_back_rates<T>, {heads, sweep::threads}, backward, sheets);
   };
   if (rule.qkv.dtype == DType::f16) return with(__half{});
   with(__nv_bfloat16{});

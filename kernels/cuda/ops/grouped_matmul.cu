@@ -110,14 +110,14 @@ struct Form {
   }
 
   template <class Out>
-  __device__ __forceinline__ Patch<Out> patch(const Tile& tile, int row) const {
+  __device__ __forceinline__ Region<Out> region(const Tile& tile, int row) const {
     return {elements<Out>(out) + (tile.out_row + row) * out.stride + tile.col, out.stride,
             tile.rows - row, static_cast<int>(out.cols) - tile.col};
   }
 
   // visit(the address of two neighbours in fp32, the first, the second), for those that exist.
   template <class Visit>
-  static __device__ __forceinline__ void for_each_pair(Result& sums, const Patch<float>& at,
+  static __device__ __forceinline__ void for_each_pair(Result& sums, const Region<float>& at,
                                                        Visit visit) {
     for_each_row<Form>([&](int r) {
       float* own = at.first + row_of(r) * at.stride + column_of(0);
@@ -152,17 +152,17 @@ struct Form {
     if constexpr (transpose_a) {
       // All loads come first, so that they wait for memory together.
       if (accumulate) {
-        for_each_pair(sums, patch<float>(tile, row), [](const float* at, float& x, float& y) {
+        for_each_pair(sums, region<float>(tile, row), [](const float* at, float& x, float& y) {
           const auto earlier = load_aligned<float2>(at);
           x += earlier.x, y += earlier.y;
         });
       }
-      for_each_pair(sums, patch<float>(tile, row), [](float* at, float x, float y) {
+      for_each_pair(sums, region<float>(tile, row), [](float* at, float x, float y) {
         store_aligned(at, float2{x, y});
       });
     } else {
       store_rows(
-          sums, [](int) { return 1.0f; }, patch<T>(tile, row));
+          sums, [](int) { return 1.0f; }, region<T>(tile, row));
     }
   }
 };

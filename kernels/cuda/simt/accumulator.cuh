@@ -81,7 +81,7 @@ struct Fragments {
 // Part of a matrix in global memory, of which so many rows and columns exist. Its rows start and
 // end on 16 bytes.
 template <class T>
-struct Patch {
+struct Region {
   T* first;
   int64_t stride;
   int rows;
@@ -109,7 +109,7 @@ __device__ __forceinline__ uint4 transpose_in_row(uint4 words) {
 // Rounds a warp's result, and writes it in whole chunks.
 template <class S, int columns, class Scale>
 __device__ __forceinline__ void store_rows(Accumulator<S, columns>& result, Scale scale_of_row,
-                                           const Patch<typename S::T>& to) {
+                                           const Region<typename S::T>& to) {
   for_each_row<S>([&](int r) {
     const float scale = scale_of_row(r);
     const auto word = [&](int chunk) {

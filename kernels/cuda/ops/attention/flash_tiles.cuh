@@ -58,7 +58,7 @@ struct Tile {
 
   // Starts to load `rows` rows, with zeros for what does not exist. By the whole block.
   template <int rows, RowOrder order = RowOrder::plain>
-  __device__ __forceinline__ void start_loading(const Patch<T>& from) const {
+  __device__ __forceinline__ void start_loading(const Region<T>& from) const {
     constexpr int rows_at_once = S::threads / row_chunks;
     static_assert(rows % rows_at_once == 0 &&
                   rows_at_once % (order == RowOrder::plain ? 8 : 16) == 0);
@@ -80,7 +80,7 @@ struct Tile {
   // Writes a warp's result through this tile, its own, so that global stores are whole chunks.
   template <RowOrder order = RowOrder::plain, class Scale>
   __device__ __forceinline__ void store(Accumulator<S, S::size>& result, Scale scale_of_row,
-                                        const Patch<T>& to) const {
+                                        const Region<T>& to) const {
     for_each_row<S>([&](int r) {
       const float scale = scale_of_row(r);
 #pragma unroll

@@ -22,10 +22,10 @@ void with_element_and_bias(const AttentionProblem& p, Use use) {
 
 // One head of a sequence, from a row and a column on.
 template <class S>
-__device__ __forceinline__ Patch<typename S::T> head_rows(const AttentionProblem& p,
-                                                          const Tensor& tensor, int head,
-                                                          int64_t offset, int length, int first_row,
-                                                          int first_col = 0) {
+__device__ __forceinline__ Region<typename S::T> head_rows(const AttentionProblem& p,
+                                                           const Tensor& tensor, int head,
+                                                           int64_t offset, int length,
+                                                           int first_row, int first_col = 0) {
   const auto size = static_cast<int>(p.head_size);
   return {elements<typename S::T>(tensor) + (offset + first_row) * tensor.stride + head * size +
               first_col,
